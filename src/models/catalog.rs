@@ -37,11 +37,7 @@ pub struct Listing {
 pub fn find(name: &str) -> Option<Listing> {
     let name = Name::parse(name);
     let family = FAMILIES.get(&name.family);
-    let window = if name.million {
-        1_000_000
-    } else {
-        family?.window(&name)?
-    };
+    let window = if name.million { 1_000_000 } else { family?.window(&name)? };
     let profile = family.and_then(|family| family.profile.as_ref());
     Some(Listing { window, profile })
 }
@@ -61,10 +57,8 @@ struct Family {
 impl Family {
     /// The window of the releases most like `name`, if they agree on one.
     fn window(&self, name: &Name) -> Option<u64> {
-        let candidates = self
-            .releases
-            .iter()
-            .filter_map(|(listed, window)| Some((name.likeness(listed)?, *window)));
+        let candidates =
+            self.releases.iter().filter_map(|(listed, window)| Some((name.likeness(listed)?, *window)));
         let (best, window) = candidates.clone().max()?;
         candidates
             .filter(|&(likeness, _)| likeness == best)
@@ -205,10 +199,7 @@ mod tests {
 
     #[test]
     fn a_listed_preview_is_told_from_its_successor() {
-        assert_windows(&[
-            ("o1-preview-2024-09-12", Some(128_000)),
-            ("o1-2024-12-17", Some(200_000)),
-        ]);
+        assert_windows(&[("o1-preview-2024-09-12", Some(128_000)), ("o1-2024-12-17", Some(200_000))]);
     }
 
     #[test]

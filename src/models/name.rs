@@ -4,22 +4,11 @@
 //! never taken for another that it starts with.
 
 /// Makers and hosts that join their name to a model's with a hyphen, where it looks like any word.
-const VENDORS: &[&str] = &[
-    "alibaba",
-    "anthropic",
-    "cohere",
-    "databricks",
-    "google",
-    "meta",
-    "nvidia",
-    "openai",
-    "zai",
-];
+const VENDORS: &[&str] =
+    &["alibaba", "anthropic", "cohere", "databricks", "google", "meta", "nvidia", "openai", "zai"];
 
 /// Tags after `:` or `@` that choose a route or a price. Others may choose a size or a window.
-const ROUTES: &[&str] = &[
-    "default", "exacto", "floor", "free", "latest", "nitro", "online", "thinking",
-];
+const ROUTES: &[&str] = &["default", "exacto", "floor", "free", "latest", "nitro", "online", "thinking"];
 
 const PREVIEWS: &[&str] = &["beta", "exp", "experimental", "preview"];
 
@@ -69,11 +58,7 @@ impl Name {
         let mut words = words(&model);
         let preview = remove(&mut words, PREVIEWS);
         let latest = remove(&mut words, &["latest"]);
-        let undated = if latest {
-            Release::Latest
-        } else {
-            Release::Unstated
-        };
+        let undated = if latest { Release::Latest } else { Release::Unstated };
         Self {
             release: take_date(&mut words).unwrap_or(undated),
             family: family(words),
@@ -181,11 +166,7 @@ fn take_date(words: &mut Vec<&str>) -> Option<Release> {
         _ => None,
     })?;
     let date: String = words.drain(start..start + length).collect();
-    Some(if length == 1 && date.len() == 4 {
-        Release::Stamp(date)
-    } else {
-        Release::Date(date)
-    })
+    Some(if length == 1 && date.len() == 4 { Release::Stamp(date) } else { Release::Date(date) })
 }
 
 fn family(mut words: Vec<&str>) -> String {
@@ -337,8 +318,8 @@ mod tests {
     #[test]
     fn no_mix_of_fragments_panics() {
         let fragments = [
-            "", "-", ".", ":", "@", "/", "ft:", "[1m]", "v1", "0", "4p5", "05", "2025", "é", "İ",
-            "meta", "latest",
+            "", "-", ".", ":", "@", "/", "ft:", "[1m]", "v1", "0", "4p5", "05", "2025", "é", "İ", "meta",
+            "latest",
         ];
         for a in fragments {
             for b in fragments {

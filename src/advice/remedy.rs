@@ -1,0 +1,122 @@
+//! What it takes to act on a finding, and what acting would gain.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Case, Finding};
+use crate::context::{Chunk, Context, Tracked};
+use crate::health::{Headline, Health};
+use crate::limits;
+use crate::report::{Action, Signal};
+use crate::units::{Tokens, round};
+
+/// A remedy is worked out again when the score has moved by this much.
+const DRIFT: f64 = 2.0;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Remedy {
+    pub signal: Signal,
+    pub gain: f64,
+    pub chunks: Vec<String>,
+    pub target: Option<Tokens>,
+    pub tool: Option<String>,
+    grounds: Grounds,
+}
+
+/// How things stood when a remedy was worked out.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Grounds {
+    action: Action,
+    tokens: Tokens,
+    revision: u32,
+    score: f64,
+}
+
+impl Grounds {
+    fn of(case: &Case, finding: &Finding) -> Self {
+        Self {
+            action: finding.action,
+            tokens: finding.tokens,
+            revision: case.context.chunks.shelf.revision,
+            score: case.health.headline.score(),
+        }
+    }
+
+    fn still_hold(self, now: Self) -> bool {
+        (self.score - now.score).abs() < DRIFT && Self { score: now.score, ..self } == now
+    }
+}
+
+/// Whether an action's chunks go in `evict`, not `chunk_ids`.
+pub fn drops_chunks(action: Action) -> bool {
+    use Action::*;
+    matches!(action, EvictChunks | TruncateContext | PlanCompaction | CompactContext)
+}
+
+impl Remedy {
+    pub(super) fn cached<'a>(
+        remedies: &'a mut Tracked<Vec<Self>>,
+        case: &Case,
+        finding: &Finding,
+        afresh: bool,
+        work_out: fn(&Case, &Finding) -> Self,
+    ) -> &'a Self {
+        let now = Grounds::of(case, finding);
+        let usable = |remedy: &Self| remedy.signal == finding.signal && remedy.grounds.still_hold(now);
+        let position = remedies.iter().position(usable).filter(|_| !afresh).unwrap_or_else(|| {
+            let remedies = remedies.edit();
+            remedies.retain(|remedy| remedy.signal != finding.signal);
+            remedies.push(work_out(case, finding));
+            remedies.len() - 1
+        });
+        &remedies[position]
+    }
+
+    /// A remedy that is tried out: `act` does to a copy of the context what the advice asks for.
+    pub(super) fn tried<'a>(
+        case: &Case,
+        finding: &Finding,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
+        act: impl FnOnce(&mut Context, &[String]),
+    ) -> Self {
+        let ids = ids_that_fit(chunks);
+        let mut context = case.context.clone();
+        act(&mut context, &ids);
+        context.settle(case.standard.scoring);
+        Self::new(case, finding, ids, Health::of(&context, case.standard).headline)
+    }
+
+    pub(super) fn evicting<'a>(
+        case: &Case,
+        finding: &Finding,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
+    ) -> Self {
+        let droppable = chunks.into_iter().filter(|chunk| !chunk.kind.is_pinned());
+        Self::tried(case, finding, droppable, |context, ids| context.remove(ids, context.now()))
+    }
+
+    /// A remedy that lies in the agent's behaviour, and ends its signal.
+    pub(super) fn ending<'a>(
+        case: &Case,
+        finding: &Finding,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
+    ) -> Self {
+        Self::new(case, finding, ids_that_fit(chunks), case.health.headline.without(finding.signal))
+    }
+
+    fn new(case: &Case, finding: &Finding, chunks: Vec<String>, after: Headline) -> Self {
+        let grounds = Grounds::of(case, finding);
+        let gain = round(after.score() - grounds.score, 1).max(0.0);
+        Self { signal: finding.signal, gain, chunks, target: None, tool: None, grounds }
+    }
+}
+
+/// The first ids, as many as keep a report well under a broker's limit.
+fn ids_that_fit<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<String> {
+    let escaped = |byte: u8| if byte < b' ' || b"\"\\".contains(&byte) { 6 } else { 1 };
+    let mut bytes = 0;
+    let fitting = chunks.into_iter().take_while(|chunk| {
+        bytes += chunk.id.bytes().map(escaped).sum::<usize>() + r#""","#.len();
+        bytes <= limits::ADVISED_ID_BYTES
+    });
+    fitting.map(|chunk| chunk.id.clone()).collect()
+}

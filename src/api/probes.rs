@@ -1,0 +1,32 @@
+//! `/healthz` says whether a restart would help, and `/readyz` whether to send traffic here.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Serialize;
+
+use crate::observe::{Condition, Stats, Vital};
+
+#[derive(Serialize)]
+pub struct Probe {
+    /// The worst of the parts'.
+    status: Condition,
+    parts: Vec<Vital>,
+}
+
+pub async fn alive(State(stats): State<Arc<Stats>>) -> (StatusCode, Json<Probe>) {
+    probe(&stats, |part| part.condition != Condition::Stuck)
+}
+
+pub async fn ready(State(stats): State<Arc<Stats>>) -> (StatusCode, Json<Probe>) {
+    probe(&stats, |part| part.condition == Condition::Working || !part.essential)
+}
+
+fn probe(stats: &Stats, passes: impl Fn(&Vital) -> bool) -> (StatusCode, Json<Probe>) {
+    let parts = stats.vitals();
+    let status = parts.iter().map(|part| part.condition).max().unwrap_or(Condition::Working);
+    let code = if parts.iter().all(passes) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (code, Json(Probe { status, parts }))
+}

@@ -1,0 +1,100 @@
+//! The command line.
+
+mod baseline;
+mod compare;
+mod demo;
+mod input;
+mod offline;
+mod plan;
+mod replay;
+mod send;
+mod serve;
+mod timeline;
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::config::Config;
+use crate::observe::Telemetry;
+
+/// Watches the context health of a fleet of LLM agents
+#[derive(Parser)]
+#[command(version, after_help = "Example:\n  rotwatch demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// A TOML file of settings. ROTWATCH_* variables and flags override it
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// For people, or one JSON object on each line
+    #[arg(long, global = true, default_value = "text")]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Demo(demo::Demo),
+    Replay(replay::Replay),
+    Plan(plan::Plan),
+    Baseline(baseline::Baseline),
+    Send(send::Send),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Runs the `rotwatch` command with this process's arguments.
+pub fn run() -> ExitCode {
+    match dispatch(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever read our output, such as `head`, has seen enough.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let lines = Vec::from_iter(format!("{error:#}").lines().map(timeline::printable));
+            eprintln!("rotwatch: {}", lines.join("\n"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(Cli { command, config, format }: Cli) -> Result<()> {
+    let config = load(config.as_deref())?;
+    let is_daemon = matches!(command, Command::Serve(_) | Command::Demo(_));
+    let _logs = (!is_daemon).then(|| Telemetry::start(&config.log, None)).transpose()?;
+    match command {
+        Command::Serve(serve) => serve.run(config),
+        Command::Demo(demo) => demo.run(config, format),
+        Command::Replay(replay) => replay.run(&config, format),
+        Command::Plan(plan) => plan.run(&config, format),
+        Command::Baseline(baseline) => baseline.run(&config, format),
+        Command::Send(send) => send.run(config, format),
+    }
+}
+
+fn load(file: Option<&Path>) -> Result<Config> {
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Config::load(file, variables)
+}
+
+/// Doesn't wait at the end for a thread that is stuck on a server.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}

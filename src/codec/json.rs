@@ -1,0 +1,50 @@
+//! One JSON value, with errors that a user can act on.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::BadRecord;
+
+pub fn print(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("our types are valid JSON")
+}
+
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BadRecord> {
+    serde_json::from_slice(bytes).or_else(|error| {
+        let mended = without_half_characters(bytes).and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        mended.ok_or_else(|| describe(&error))
+    })
+}
+
+fn describe(error: &serde_json::Error) -> BadRecord {
+    // Its line counts from the start of the record, which would mislead beside the file's line.
+    let (message, column) = (error.to_string(), error.column());
+    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+    match error.line() {
+        _ if error.is_data() => BadRecord::new(cause),
+        _ if error.is_eof() => BadRecord::new("not valid JSON: it ends before it is complete"),
+        1 => BadRecord::new(format!("not valid JSON: {cause}, at column {column}")),
+        line => BadRecord::new(format!("not valid JSON: {cause}, {} lines further down", line - 1)),
+    }
+}
+
+/// JavaScript agents that truncate output can cut an emoji in two. That is no reason to lose a call.
+fn without_half_characters(bytes: &[u8]) -> Option<Vec<u8>> {
+    let unit = |at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (None, 0);
+    while at < bytes.len() {
+        at += match (unit(at), unit(at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => 12,
+            (Some(0xd800..=0xdfff), _) => {
+                mended.get_or_insert_with(|| bytes.to_vec())[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            _ if bytes[at] == b'\\' => 2,
+            _ => 1,
+        };
+    }
+    mended
+}

@@ -1,0 +1,308 @@
+//! Settings, in layers: the embedded defaults, a file, the environment, then flags.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use figment::Figment;
+use figment::providers::{Format, Serialized, Toml};
+use figment::value::Value;
+use serde::Deserialize;
+
+use crate::codec::Encoding;
+use crate::engine::Rules;
+use crate::models::CustomModel;
+use crate::policy::Policy;
+use crate::settings::Scoring;
+
+const DEFAULTS: &str = include_str!("../config/default.toml");
+const PREFIX: &str = "ROTWATCH_";
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub instance: Option<String>,
+    pub http: Http,
+    pub kafka: Kafka,
+    pub clickhouse: ClickHouse,
+    pub standalone: Standalone,
+    pub history: History,
+    pub limits: Limits,
+    pub log: Log,
+    #[serde(default)]
+    pub model: Vec<CustomModel>,
+    #[serde(default)]
+    pub policy: Vec<Policy>,
+    pub scoring: Scoring,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    pub listen: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Kafka {
+    pub brokers: Option<String>,
+    pub prefix: String,
+    pub output_format: Encoding,
+    pub workers: NonZeroU16,
+    pub commit_ms: u16,
+    pub partitions: NonZeroU16,
+    pub replication_factor: i16,
+    pub skip_expired_events: bool,
+    pub topics: TopicNames,
+    pub properties: BTreeMap<String, Property>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TopicNames {
+    pub events: Option<String>,
+    pub reports: Option<String>,
+    pub state: Option<String>,
+    pub dead_letters: Option<String>,
+}
+
+/// TOML reads the unquoted key `sasl.username` as a table, so properties may nest.
+#[derive(Clone, Deserialize)]
+#[serde(untagged)]
+pub enum Property {
+    Text(String),
+    Number(i64),
+    Flag(bool),
+    Table(BTreeMap<String, Property>),
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClickHouse {
+    pub url: Option<String>,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub database: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Standalone {
+    pub path: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct History {
+    pub retention_days: NonZeroU32,
+    pub summary_retention_days: NonZeroU32,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    pub agents: NonZeroUsize,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Log {
+    pub level: String,
+    pub format: LogFormat,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+impl fmt::Debug for Property {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(may be secret)")
+    }
+}
+
+impl Config {
+    pub fn load(file: Option<&Path>, variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        let mut layers = Figment::from(Toml::string(DEFAULTS));
+        if let Some(path) = file {
+            let text =
+                crate::files::read_text(path).with_context(|| format!("can't read {}", path.display()))?;
+            layers = layers.merge(Named(path.display().to_string(), Toml::string(&text)));
+        }
+        for (name, text) in variables {
+            // Kubernetes injects ROTWATCH_PORT and its like, so only `instance` goes without `__`.
+            let key = name.strip_prefix(PREFIX).filter(|key| key.contains("__") || *key == "INSTANCE");
+            if let Some(key) = key.filter(|_| !text.is_empty()) {
+                let variable = Serialized::default(&key_path(key), typed(&text));
+                layers = layers.merge(Named(name, variable));
+            }
+        }
+        let config: Self = layers.extract_lossy().map_err(describe)?;
+        config.check()?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        const CENTURY: u32 = 36_500;
+        let History { retention_days, summary_retention_days } = self.history;
+        ensure!(
+            retention_days.max(summary_retention_days).get() <= CENTURY,
+            "history: keep at most {CENTURY} days"
+        );
+        ensure!(
+            self.kafka.commit_ms <= 5000,
+            "kafka.commit_ms must be at most 5000, well inside the session timeout"
+        );
+        if let Some(url) = &self.clickhouse.url
+            && !reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+        {
+            bail!("clickhouse.url must be a URL such as http://localhost:8123");
+        }
+        self.rules().map(drop)
+    }
+
+    pub fn rules(&self) -> Result<Rules> {
+        Rules::new(self.scoring.clone(), self.model.clone(), self.policy.clone())
+            .map_err(|problem| anyhow!(problem))
+    }
+}
+
+impl Kafka {
+    /// `properties`, as librdkafka spells them.
+    pub fn flat_properties(&self) -> Vec<(String, String)> {
+        fn flatten(name: String, property: &Property) -> Vec<(String, String)> {
+            match property {
+                Property::Text(text) => vec![(name, text.clone())],
+                Property::Number(number) => vec![(name, number.to_string())],
+                Property::Flag(flag) => vec![(name, flag.to_string())],
+                Property::Table(table) => {
+                    table.iter().flat_map(|(key, inner)| flatten(format!("{name}.{key}"), inner)).collect()
+                }
+            }
+        }
+        self.properties.iter().flat_map(|(name, property)| flatten(name.clone(), property)).collect()
+    }
+}
+
+/// A variable's name can't hold dots, so in a Kafka property any underscore stands for one.
+fn key_path(key: &str) -> String {
+    let path = key.to_lowercase().replace("__", ".");
+    match path.strip_prefix("kafka.properties.") {
+        Some(property) => format!("kafka.properties.{}", property.replace('_', ".")),
+        None => path,
+    }
+}
+
+/// Only a list of numbers is parsed here. All else stays text until a number or a flag is
+/// wanted, so that a password of `007` or a broker at `[::1]:9092` is left as it is.
+fn typed(text: &str) -> Value {
+    let is_list = serde_json::from_str::<Vec<f64>>(text).is_ok();
+    text.parse().ok().filter(|_| is_list).unwrap_or_else(|| text.into())
+}
+
+fn describe(error: figment::Error) -> anyhow::Error {
+    let source = error.metadata.as_ref().map_or(String::new(), |metadata| format!(" (in {})", metadata.name));
+    match error.path.join(".") {
+        key if key.is_empty() => anyhow!("bad configuration{source}: {}", error.kind),
+        key => anyhow!("bad setting {key}{source}: {}", error.kind),
+    }
+}
+
+/// A layer under the name that its errors should give.
+struct Named<P>(String, P);
+
+impl<P: figment::Provider> figment::Provider for Named<P> {
+    fn metadata(&self) -> figment::Metadata {
+        figment::Metadata::named(self.0.clone())
+    }
+
+    fn data(&self) -> figment::Result<figment::value::Map<figment::Profile, figment::value::Dict>> {
+        self.1.data()
+    }
+}
+
+#[cfg(test)]
+impl Config {
+    /// The defaults, under a file that holds `toml`.
+    pub fn with(toml: &str) -> Result<Self> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, toml)?;
+        Self::load(Some(file.path()), [])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_variables(variables: &[(&str, &str)]) -> Result<Config> {
+        Config::load(None, variables.iter().map(|(name, text)| (name.to_string(), text.to_string())))
+    }
+
+    #[test]
+    fn variables_override_the_defaults_and_text_stays_text() {
+        let config = with_variables(&[
+            ("ROTWATCH_KAFKA__BROKERS", "[::1]:9092,b:9092"),
+            ("ROTWATCH_KAFKA__WORKERS", "3"),
+            ("ROTWATCH_KAFKA__PREFIX", "2026"),
+            ("ROTWATCH_KAFKA__SKIP_EXPIRED_EVENTS", "true"),
+            ("ROTWATCH_KAFKA__PROPERTIES__SASL_PASSWORD", "007"),
+            ("ROTWATCH_SCORING__SIZE__TARGET", "0.25"),
+            ("ROTWATCH_SCORING__UNKNOWN_MODEL__WINDOW", "150000"),
+            ("ROTWATCH_SCORING__CAPACITY__TOOL_CALLS", "[1, 2, 3]"),
+            ("ROTWATCH_PORT", "tcp://10.0.0.1:7411"),
+        ])
+        .unwrap();
+        let kafka = &config.kafka;
+        assert_eq!(kafka.brokers.as_deref(), Some("[::1]:9092,b:9092"));
+        assert_eq!(
+            (kafka.workers.get(), kafka.prefix.as_str(), kafka.skip_expired_events),
+            (3, "2026", true)
+        );
+        assert_eq!(kafka.flat_properties(), [("sasl.password".into(), "007".into())]);
+        assert_eq!((*config.scoring.size.target, config.scoring.capacity.tool_calls), (0.25, [1, 2, 3]));
+        assert!(!format!("{config:?}").contains("\"007\""));
+    }
+
+    #[test]
+    fn kafka_properties_may_be_quoted_or_not() {
+        let config =
+            Config::with("\u{feff}[kafka.properties]\r\n\"linger.ms\" = 5\r\nsasl.username = \"u\"\r\n")
+                .unwrap();
+        let expected = [("linger.ms".into(), "5".into()), ("sasl.username".into(), "u".into())];
+        assert_eq!(config.kafka.flat_properties(), expected);
+    }
+
+    #[test]
+    fn a_bad_setting_is_named() {
+        let from_variable = with_variables(&[("ROTWATCH_KAFKA__BROKER", "b")]).unwrap_err().to_string();
+        assert!(from_variable.contains("kafka.broker (in ROTWATCH_KAFKA__BROKER)"), "{from_variable}");
+        for (toml, named) in [
+            ("[htp]\nlisten = 'x'", "htp"),
+            ("[scoring.size]\ntarget = 1.5", "scoring.size.target"),
+            ("[scoring]\nwindow_seconds = 0", "scoring.window_seconds"),
+            ("[kafka]\noutput_format = 'xml'", "kafka.output_format"),
+            ("[clickhouse]\nurl = 'localhost:8123'", "clickhouse.url"),
+            ("[[policy]]\nname = 'p'\npercent = 500", "percent"),
+            ("[[model]]\nname = 'm'\nsame_as = 'gpt-0'", "same_as"),
+            ("[kafka\n", "line 1"),
+        ] {
+            let error = Config::with(toml).unwrap_err().to_string();
+            assert!(error.contains(named), "{error}");
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The weighted mean staleness of chunks, kept up as time passes without walking them all.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included};
+
+use crate::units::Timestamp;
+
+/// A chunk's freshness falls in a line from 1 now to 0 at the horizon, one task lifetime ago.
+#[derive(Debug, Clone, Default)]
+pub struct Ages {
+    weights: BTreeMap<Timestamp, i128>,
+    total_weight: i128,
+    horizon: Timestamp,
+    /// Over chunks modified after the horizon: their weight, and their weight times their time.
+    weight: i128,
+    moment: i128,
+}
+
+impl Ages {
+    pub fn add(&mut self, modified_at: Timestamp, weight: i128) {
+        *self.weights.entry(modified_at).or_default() += weight;
+        self.total_weight += weight;
+        if modified_at > self.horizon {
+            self.weight += weight;
+            self.moment += weight * i128::from(modified_at.0);
+        }
+    }
+
+    pub fn move_horizon(&mut self, to: Timestamp) {
+        let from = std::mem::replace(&mut self.horizon, to);
+        let sign = if to > from { -1 } else { 1 };
+        for (at, weight) in self.weights.range((Excluded(from.min(to)), Included(from.max(to)))) {
+            self.weight += sign * weight;
+            self.moment += sign * weight * i128::from(at.0);
+        }
+    }
+
+    pub fn freshness(&self, now: Timestamp) -> Option<f64> {
+        let lifetime = i128::from(now.0 - self.horizon.0);
+        let remaining = self.moment - self.weight * i128::from(self.horizon.0);
+        let whole = self.total_weight * lifetime;
+        (whole > 0).then(|| remaining as f64 / whole as f64)
+    }
+}

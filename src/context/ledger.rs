@@ -1,0 +1,59 @@
+//! A session's totals, with each call counted once.
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::LlmCall;
+use crate::limits::RESEND_HORIZON;
+use crate::units::{Tokens, hash};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    pub llm_calls: u32,
+    pub tool_calls: u32,
+    pub overflows: u32,
+    pub peak: Tokens,
+    /// Input, cache reads, cache writes and output.
+    pub tokens: [Tokens; 4],
+    /// The latest calls that had ids, and what each added to `tokens`.
+    recent: Vec<(u64, [u32; 4])>,
+}
+
+impl Ledger {
+    /// Returns whether the call is new. A repeat only corrects the totals.
+    pub(super) fn record(&mut self, call: &LlmCall) -> bool {
+        let usage = call.usage;
+        let counts =
+            [usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens, usage.output_tokens]
+                .map(|tokens| u32::try_from(tokens.0).unwrap_or(u32::MAX));
+        // A retry that succeeds under the id of the call that failed is another call.
+        let failed = u64::from(call.error.is_some());
+        let id = call.call_id.as_deref().map(|id| hash(id) ^ failed);
+        if call.error.is_none() {
+            self.peak = self.peak.max(usage.input_tokens);
+        }
+
+        let known = self.recent.iter_mut().find(|(known, _)| Some(*known) == id);
+        let is_new = known.is_none();
+        let mut nothing = [0; 4];
+        let counted = known.map_or(&mut nothing, |(_, counted)| counted);
+        // Streamed counts only grow, so the largest is the latest whatever the order of arrival.
+        for ((total, counted), count) in self.tokens.iter_mut().zip(counted).zip(counts) {
+            *total += Tokens(count.saturating_sub(*counted).into());
+            *counted = count.max(*counted);
+        }
+        if is_new {
+            self.llm_calls += 1;
+            self.overflows += u32::from(call.overflowed());
+            if let Some(id) = id {
+                remember(&mut self.recent, (id, counts), RESEND_HORIZON);
+            }
+        }
+        is_new
+    }
+}
+
+/// Appends to a list that keeps only its latest `most` items.
+pub fn remember<T>(list: &mut Vec<T>, item: T, most: usize) {
+    list.drain(..list.len().saturating_sub(most - 1));
+    list.push(item);
+}

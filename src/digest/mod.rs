@@ -1,0 +1,84 @@
+//! The one place where text becomes sizes, hashes and sketches.
+
+mod reads;
+mod terms;
+mod words;
+
+use serde_json::Value;
+
+use crate::event::{Kind, NewChunk, ToolCall};
+use crate::sketch::{self, Gist, Sketch};
+use crate::units::{TextHash, Tokens};
+
+/// About right for English and code. Each agent's own counts correct it.
+const BYTES_PER_TOKEN: usize = 4;
+/// Of a sketch's terms, how many a tool call's arguments may take.
+const ARGUMENT_TERMS: usize = 10;
+
+pub fn estimate(text: &str) -> Tokens {
+    Tokens(text.len().div_ceil(BYTES_PER_TOKEN) as u64)
+}
+
+/// The sketch of a task's description, whose key words are drawn from all of its sentences.
+pub fn task(description: &str) -> Sketch {
+    let mut sketch = sketch(description, "");
+    sketch.gist.topic = words::topic(&words::sentences(description, usize::MAX));
+    sketch
+}
+
+pub fn chunk(chunk_id: String, kind: Kind, text: &str) -> NewChunk {
+    NewChunk {
+        chunk_id,
+        kind,
+        tokens: estimate(text),
+        text_hash: Some(TextHash::of(text)),
+        sketch: Some(if kind == Kind::Task { task(text) } else { sketch(text, "") }),
+        ..NewChunk::default()
+    }
+}
+
+pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) -> ToolCall {
+    // OpenAI's APIs and Avro carry arguments as JSON in a string.
+    let nested = arguments.and_then(Value::as_str).filter(|text| text.starts_with(['{', '[']));
+    let nested = nested.and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let arguments = nested.as_ref().or(arguments);
+    let mut said = String::new();
+    arguments.inspect(|arguments| gather_strings(arguments, &mut said));
+    ToolCall {
+        result_tokens: result.map(estimate).unwrap_or_default(),
+        arguments_hash: arguments.map(|arguments| match arguments {
+            Value::String(text) => TextHash::of(text),
+            // Keys are printed in order, so their order in the event doesn't matter.
+            other => TextHash::of(&other.to_string()),
+        }),
+        result_hash: result.map(TextHash::of),
+        source: arguments
+            .and_then(|arguments| reads::source(&tool, arguments))
+            .map(|source| TextHash::of(&source)),
+        sketch: (result.is_some() || !said.is_empty()).then(|| sketch(result.unwrap_or_default(), &said)),
+        tool,
+        ..ToolCall::default()
+    }
+}
+
+fn sketch(text: &str, arguments: &str) -> Sketch {
+    let sentences = words::sentences(text, sketch::SENTENCES);
+    let said = terms::first(arguments, ARGUMENT_TERMS);
+    let held = terms::first(text, sketch::TERMS - said.len());
+    Sketch {
+        gist: Gist { topic: words::topic(&sentences), said, held },
+        sentences: sentences
+            .into_iter()
+            .map(|(weight, words)| (weight, words.into_iter().collect()))
+            .collect(),
+    }
+}
+
+fn gather_strings(value: &Value, text: &mut String) {
+    match value {
+        Value::String(string) => text.extend([string, "\n"]),
+        Value::Array(items) => items.iter().for_each(|item| gather_strings(item, text)),
+        Value::Object(fields) => fields.values().for_each(|field| gather_strings(field, text)),
+        _ => {}
+    }
+}

@@ -1,0 +1,136 @@
+//! Sentences and their words, for judging relevance.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::LazyLock;
+
+use crate::sketch::{SENTENCE_WORDS, TOPIC_WORDS, Words};
+use crate::units::hash;
+
+/// A sentence's weight, and the hashes of its words in order.
+pub type Sentence = (u32, Vec<u32>);
+
+/// Cutting words to this many letters is a crude stemmer, and enough for counting matches.
+const STEM_LETTERS: usize = 6;
+
+/// Words so common that their inverse document frequency is nil.
+const COMMON: &str = "about after all also and any are because been before being both but can could \
+    did does each for from had has have her here him his how into its just like may more most must \
+    need not now off once one only other our out over please same shall she should some such than \
+    that the their them then there these they this those through too under until use very was were \
+    what when where which while who why will with would you your";
+
+/// Each sentence or line, weighted by its length. Past `most`, an even sample by position.
+pub fn sentences(text: &str, most: usize) -> Vec<Sentence> {
+    let all = Vec::from_iter(split(text).filter(|sentence| !sentence.is_empty()));
+    if all.len() <= most {
+        return all.iter().map(|sentence| (sentence.len() as u32, words(sentence))).collect();
+    }
+    let total: usize = all.iter().map(|sentence| sentence.len()).sum();
+    let marks_before = |position: usize| (position * most + total / 2) / total;
+    let mut position = 0;
+    let sampled = all.iter().filter_map(|sentence| {
+        let marks = marks_before(position + sentence.len()) - marks_before(position);
+        position += sentence.len();
+        (marks > 0).then(|| (marks as u32, words(sentence)))
+    });
+    sampled.collect()
+}
+
+fn split(text: &str) -> impl Iterator<Item = &str> {
+    let bytes = text.as_bytes();
+    let ends = (0..bytes.len()).filter(|&at| match bytes[at] {
+        b'\n' => true,
+        b' ' => at > 0 && matches!(bytes[at - 1], b'.' | b'!' | b'?'),
+        // The last byte of the ideographic full stop.
+        0x82 => bytes[..=at].ends_with("。".as_bytes()),
+        _ => false,
+    });
+    let mut start = 0;
+    ends.map(|at| at + 1)
+        .chain([text.len()])
+        .map(move |end| text[std::mem::replace(&mut start, end)..end].trim())
+}
+
+fn words(sentence: &str) -> Vec<u32> {
+    static SKIPPED: LazyLock<HashSet<&str>> = LazyLock::new(|| COMMON.split(' ').collect());
+    let (mut found, mut word) = (Vec::new(), String::new());
+    let mut previous = ' ';
+    for letter in sentence.chars().chain([' ']) {
+        // Scripts from here up have no spaces, so each character is a word.
+        let stands_alone = previous >= '\u{2e80}';
+        let new_part = previous.is_lowercase() && letter.is_uppercase();
+        if !word.is_empty() && (!letter.is_alphabetic() || new_part || stands_alone) {
+            if word.len() >= 3 && !(word.len() <= 7 && SKIPPED.contains(word.as_str())) {
+                found.push(u32::from(hash(stem(&word)) as u16));
+            }
+            if found.len() == SENTENCE_WORDS {
+                break;
+            }
+            word.clear();
+        }
+        if letter.is_ascii_alphabetic() {
+            word.push(letter.to_ascii_lowercase());
+        } else if letter.is_alphabetic() {
+            word.extend(letter.to_lowercase());
+        }
+        previous = letter;
+    }
+    found
+}
+
+fn stem(word: &str) -> &str {
+    let endings = ["ing", "ed", "es", "e", "s"].iter();
+    let root = endings.filter_map(|ending| word.strip_suffix(ending)).find(|root| root.len() >= 3);
+    let root = root.unwrap_or(word);
+    root.char_indices().nth(STEM_LETTERS).map_or(root, |(end, _)| &root[..end])
+}
+
+/// The top words by TF-IDF, with the sentences as the documents. Ties go to the earlier word.
+pub fn topic(sentences: &[Sentence]) -> Words {
+    struct Tally {
+        first: usize,
+        count: f64,
+        sentences: f64,
+        last_sentence: Option<usize>,
+    }
+    let mut tallies = BTreeMap::new();
+    for (number, (_, words)) in sentences.iter().enumerate() {
+        for word in words {
+            let first = tallies.len();
+            let tally = tallies.entry(*word).or_insert(Tally {
+                first,
+                count: 0.0,
+                sentences: 0.0,
+                last_sentence: None,
+            });
+            tally.count += 1.0;
+            if tally.last_sentence.replace(number) != Some(number) {
+                tally.sentences += 1.0;
+            }
+        }
+    }
+    let weight = |tally: &Tally| tally.count * (1.0 + sentences.len() as f64 / tally.sentences).ln();
+    let mut ranked = Vec::from_iter(tallies.iter().map(|(word, tally)| (weight(tally), tally.first, *word)));
+    ranked.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+    ranked.into_iter().take(TOPIC_WORDS).map(|(.., word)| word).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn forms_of_a_word_match_in_prose_and_in_code() {
+        assert_eq!(words("The parsed tables"), words("parse_table"));
+        assert_eq!(words("authenticating users"), words("authenticateUser"));
+        assert_ne!(words("table"), words("tablet"));
+    }
+
+    #[test]
+    fn a_sample_keeps_the_proportions_of_a_long_text() {
+        let text = "alpha line\n".repeat(750) + &"omega line\n".repeat(250);
+        let sample = sentences(&text, 32);
+        let alphas = sample.iter().filter(|(_, found)| *found == words("alpha line"));
+        assert_eq!((alphas.count(), sample.len()), (24, 32));
+    }
+}

@@ -1,0 +1,143 @@
+//! Events in; reports and state changes out. Every runtime drives this one loop.
+//!
+//! Nothing from here up does I/O or reads a clock: time is an argument.
+
+mod rules;
+mod session;
+pub mod state;
+#[cfg(test)]
+pub mod tests;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
+use std::sync::Arc;
+
+pub use rules::Rules;
+pub use state::{Restore, StateError, StateRecord};
+
+use crate::context::Context;
+use crate::event::{Body, Event};
+use crate::limits;
+use crate::report::Report;
+use crate::units::Timestamp;
+use session::Session;
+use state::SessionKey;
+
+pub struct Engine {
+    rules: Arc<Rules>,
+    sessions: HashMap<SessionKey, Box<Session>>,
+    /// One entry for each session, at or before its latest arrival.
+    idle_since: BinaryHeap<Reverse<(Timestamp, SessionKey)>>,
+    changed: BTreeSet<SessionKey>,
+    erased: Vec<StateRecord>,
+    unstored: usize,
+}
+
+pub enum Applied {
+    Reported(Box<Report>),
+    Quietly,
+    /// A resend, an empty frame, or news for a session that is over.
+    Ignored,
+}
+
+/// An event that is well formed but past a limit. Nothing of it was applied.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("labels: the session would have more than {} labels", limits::LABELS)]
+    Labels,
+    #[error("this instance has no room for another session: raise limits.agents, or add instances")]
+    Full,
+}
+
+impl Engine {
+    pub fn new(rules: Arc<Rules>) -> Self {
+        Self {
+            rules,
+            sessions: HashMap::new(),
+            idle_since: BinaryHeap::new(),
+            changed: BTreeSet::new(),
+            erased: Vec::new(),
+            unstored: 0,
+        }
+    }
+
+    pub fn restore(rules: Arc<Rules>, records: Restore) -> Result<Self, StateError> {
+        let mut engine = Self::new(Arc::clone(&rules));
+        for session in records.sessions(&rules.scoring) {
+            let session = session?;
+            engine.idle_since.push(Reverse((session.course.arrived_at, session.key)));
+            engine.sessions.insert(session.key, session.into());
+        }
+        Ok(engine)
+    }
+
+    pub fn session_count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn context(&self, agent_id: &str, session_id: Option<&str>) -> Option<&Context> {
+        Some(&self.sessions.get(&SessionKey::of(agent_id, session_id))?.context)
+    }
+
+    /// `arrival` times an event that has no timestamp, and starts the count to expiry.
+    /// Without `room`, an event that would open a session is refused.
+    pub fn apply(&mut self, event: &Event, arrival: Timestamp, room: bool) -> Result<Applied, Refusal> {
+        let key = SessionKey::of(&event.agent_id, event.session_id.as_deref());
+        let known = self.sessions.get(&key);
+        match (&event.body, known) {
+            (Body::LlmCall(call), _) if call.is_empty() => return Ok(Applied::Ignored),
+            (Body::RecommendationResult { .. }, None) => return Ok(Applied::Ignored),
+            (_, None) if !room => return Err(Refusal::Full),
+            (_, Some(session)) if !session.context.identity.has_room_for(&event.labels) => {
+                return Err(Refusal::Labels);
+            }
+            _ => {}
+        }
+        let session = self.sessions.entry(key).or_insert_with(|| {
+            self.idle_since.push(Reverse((arrival, key)));
+            Session::new(key, event, event.timestamp.unwrap_or(arrival)).into()
+        });
+        let before = session.context.chunks.unstored();
+        let applied = session.apply(event, arrival, &self.rules);
+        self.unstored += usize::from(self.changed.insert(key)) + session.context.chunks.unstored() - before;
+        Ok(applied)
+    }
+
+    /// Closes sessions that have been idle too long at `now`, stopping early once their erasure
+    /// comes to `most_records`, so that a mass expiry is spread over several transactions.
+    pub fn expire(&mut self, now: Timestamp, most_records: usize) -> Vec<Report> {
+        let cutoff = now.minus_seconds(self.rules.scoring.idle_seconds);
+        let mut reports = Vec::new();
+        while self.erased.len() < most_records
+            && let Some(&Reverse((since, key))) = self.idle_since.peek()
+            && since <= cutoff
+        {
+            self.idle_since.pop();
+            let arrived_at = self.sessions[&key].course.arrived_at;
+            if arrived_at > since {
+                self.idle_since.push(Reverse((arrived_at, key)));
+            } else if let Some(mut session) = self.sessions.remove(&key) {
+                reports.extend(session.expire(&self.rules));
+                session.erase(&mut self.erased);
+            }
+        }
+        reports
+    }
+
+    /// About how many records `take_changes` would give.
+    pub fn unstored(&self) -> usize {
+        self.unstored + self.erased.len()
+    }
+
+    /// The records that bring stored state up to date. They must be written in this order.
+    pub fn take_changes(&mut self) -> Vec<StateRecord> {
+        self.unstored = 0;
+        let mut records = std::mem::take(&mut self.erased);
+        for key in std::mem::take(&mut self.changed) {
+            if let Some(session) = self.sessions.get_mut(&key) {
+                session.store(&mut records);
+            }
+        }
+        records
+    }
+}

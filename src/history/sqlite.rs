@@ -1,0 +1,134 @@
+//! The standalone daemon's file: state and history, written in one transaction.
+
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::path::Path;
+
+use anyhow::{Context as _, Result, bail};
+use rusqlite::{Connection, params};
+
+use super::NewerSchema;
+use crate::codec::json;
+use crate::config;
+use crate::engine::{Restore, StateRecord};
+use crate::observe::Snapshot;
+use crate::report::Report;
+use crate::units::Timestamp;
+
+/// Append only: one that has been released never changes.
+const MIGRATIONS: &[&str] = &[include_str!("../../schemas/sqlite/0001_history.sql")];
+/// "rotw", in the file's header.
+const APPLICATION_ID: i32 = 0x726f_7477;
+/// Rows pruned at a time, so that events never wait long.
+const PRUNED_AT_ONCE: i64 = 20_000;
+
+pub struct Database {
+    connection: Connection,
+    /// Two daemons would each score from their own memory, and overwrite each other's state.
+    _lock: File,
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::lock_and_migrate(path).with_context(|| format!("can't use {}", path.display()))
+    }
+
+    fn lock_and_migrate(path: &Path) -> Result<Self> {
+        let mut lock_path = path.as_os_str().to_owned();
+        lock_path.push("-lock");
+        let lock = File::create(lock_path)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another rotwatch has it open; stop that one, or set standalone.path")
+            }
+            other => other?,
+        }
+        let mut connection = Connection::open(path)?;
+        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+        if pragma("application_id")? != APPLICATION_ID && pragma("schema_version")? != 0 {
+            bail!("it is another program's database; set standalone.path");
+        }
+        let (found, known) = (pragma("user_version")? as usize, MIGRATIONS.len());
+        if found > known {
+            return Err(NewerSchema { store: "the file".into(), found, known }.into());
+        }
+        connection.pragma_update(None, "journal_mode", "WAL")?;
+        // An event that was acknowledged must survive a power cut.
+        connection.pragma_update(None, "synchronous", "FULL")?;
+        for (version, migration) in (1..).zip(MIGRATIONS).skip(found) {
+            let transaction = connection.transaction()?;
+            transaction.execute_batch(migration)?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", version)?;
+            transaction.commit()?;
+        }
+        Ok(Self { connection, _lock: lock })
+    }
+
+    pub fn state(&self) -> Result<Restore> {
+        let mut restore = Restore::default();
+        let mut select = self.connection.prepare("SELECT key, value FROM state")?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            restore.take(row.get_ref(0)?.as_blob()?, Some(row.get_ref(1)?.as_blob()?))?;
+        }
+        Ok(restore)
+    }
+
+    pub fn commit(&mut self, state: &[StateRecord], reports: &[Report], arrival: Timestamp) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        for StateRecord { key, value } in state {
+            match value {
+                Some(value) => {
+                    transaction.prepare_cached("REPLACE INTO state VALUES (?, ?)")?.execute((key, value))?
+                }
+                None => transaction.prepare_cached("DELETE FROM state WHERE key = ?")?.execute([key])?,
+            };
+        }
+        for report in reports {
+            transaction
+                .prepare_cached("INSERT INTO report_log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+                .execute(params![
+                    arrival.0,
+                    report.timestamp.0,
+                    report.report_id,
+                    report.agent_id,
+                    report.session_id.as_deref().unwrap_or_default(),
+                    report.triggers().count() as i64,
+                    report.compaction.is_some(),
+                    report.session.is_some(),
+                    json::print(report),
+                ])?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub fn store_stats(&self, instance: &str, stats: Snapshot) -> Result<()> {
+        let counters = json::print(&BTreeMap::from_iter(stats.counters));
+        let row = params![
+            stats.timestamp.0,
+            instance,
+            stats.started_at.0,
+            stats.sessions as i64,
+            stats.lag as i64,
+            counters
+        ];
+        Ok(self.connection.execute("INSERT INTO stats_log VALUES (?, ?, ?, ?, ?, ?)", row).map(drop)?)
+    }
+
+    pub fn prune(&self, now: Timestamp, retention: config::History) -> Result<()> {
+        let before = |days: std::num::NonZeroU32| now.minus_seconds(days.get() * 86_400).0;
+        let (reports, summaries) =
+            (before(retention.retention_days), before(retention.summary_retention_days));
+        for (cutoff, which) in
+            [(reports, "AND NOT (triggers OR compacted OR closed)"), (reports.min(summaries), "")]
+        {
+            let old = format!(
+                "SELECT position FROM report_log WHERE recorded_at < ? {which} LIMIT {PRUNED_AT_ONCE}"
+            );
+            self.connection
+                .execute(&format!("DELETE FROM report_log WHERE position IN ({old})"), [cutoff])?;
+        }
+        Ok(self.connection.execute("DELETE FROM stats_log WHERE recorded_at < ?", [summaries]).map(drop)?)
+    }
+}

@@ -1,0 +1,156 @@
+//! The worker's `Log`, on a real cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Offset as At, TopicPartitionList};
+
+use super::Cluster;
+use super::clients::{Member, Quiet, incoming, is_permanent};
+use super::log::{
+    Incoming, InputBounds, Log, Offset, Outcome, Outgoing, PartitionId, Polled, Position, Topic,
+};
+use super::transactions::Transactions;
+use crate::clock;
+use crate::observe::Pulse;
+use crate::units::Timestamp;
+
+/// Short, because partitions that are running wait meanwhile.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Broker {
+    // Dropped in this order, so that no transaction outlives our place in the group.
+    transactions: Transactions,
+    input: BaseConsumer<Member>,
+    state: BaseConsumer<Quiet>,
+    events_topic: String,
+    state_topic: String,
+}
+
+impl Broker {
+    pub const GROUP: &str = "score";
+
+    /// `worker` must be unique, and is best the same after a restart.
+    pub fn connect(cluster: &Cluster, worker: &str, pulse: Arc<Pulse>) -> Result<Self> {
+        let (events_topic, state_topic) = (cluster.topic(Topic::Events), cluster.topic(Topic::State));
+        let settings = [
+            ("auto.offset.reset", "error"),
+            ("enable.partition.eof", "true"),
+            ("statistics.interval.ms", "5000"),
+        ];
+        let input = cluster.consumer(Self::GROUP, Member::new(pulse), &settings)?;
+        input.subscribe(&[&events_topic])?;
+        Ok(Self {
+            transactions: Transactions::new(
+                cluster.clone(),
+                cluster.name(&format!("{}.{worker}", Self::GROUP)),
+            ),
+            input,
+            state: cluster.consumer("restore", Quiet::default(), &[("auto.offset.reset", "earliest")])?,
+            events_topic,
+            state_topic,
+        })
+    }
+
+    fn position(&self, partition: PartitionId) -> Option<Offset> {
+        let positions = self.input.position().ok()?;
+        offset(&positions, &self.events_topic, partition)
+    }
+}
+
+impl Log for Broker {
+    fn now(&self) -> Timestamp {
+        clock::now()
+    }
+
+    fn poll(&mut self, wait: Duration) -> Result<Polled> {
+        Ok(match self.input.poll(wait) {
+            Some(Ok(message)) => Polled::Record(incoming(&message)),
+            Some(Err(KafkaError::PartitionEOF(partition))) => {
+                Polled::CaughtUp(partition, self.position(partition))
+            }
+            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => bail!(
+                "events in {} were deleted before they were scored. A restart names them, and the way on",
+                self.events_topic
+            ),
+            Some(Err(error)) => survive(error, &self.events_topic).map(|()| Polled::Nothing)?,
+            None => self.input.context().take_change().transpose()?.unwrap_or(Polled::Nothing),
+        })
+    }
+
+    fn seek(&mut self, partition: PartitionId, to: Position) -> bool {
+        let to = match to {
+            Position::Beginning => At::Beginning,
+            Position::At(offset) => At::Offset(offset),
+            Position::End => At::End,
+        };
+        self.input.seek(&self.events_topic, partition, to, QUERY_TIMEOUT).is_ok()
+    }
+
+    fn commit(&mut self, records: &[&Outgoing], offsets: &[(PartitionId, Offset)]) -> Result<Outcome> {
+        if offsets.is_empty() {
+            return self.transactions.commit(records, None);
+        }
+        // A member that has lost its place may hold an empty generation, which brokers don't check.
+        let Some(group) = self.input.group_metadata().filter(|_| !self.input.assignment_lost()) else {
+            return Ok(Outcome::Aborted("the consumer group has gone on without this worker".into()));
+        };
+        let offsets = list(
+            &self.events_topic,
+            offsets.iter().map(|&(partition, offset)| (partition, At::Offset(offset))),
+        )?;
+        self.transactions.commit(records, Some((&offsets, &group)))
+    }
+
+    fn input_bounds(&mut self, partition: PartitionId) -> Option<InputBounds> {
+        let asked = list(&self.events_topic, [(partition, At::Invalid)]).ok()?;
+        let answer = self.input.committed_offsets(asked, QUERY_TIMEOUT).ok()?;
+        answer.find_partition(&self.events_topic, partition)?.error().ok()?;
+        // On the state reader's connection, where no fetch for events is waiting ahead of it.
+        let (earliest, end) =
+            self.state.fetch_watermarks(&self.events_topic, partition, QUERY_TIMEOUT).ok()?;
+        Some(InputBounds { committed: offset(&answer, &self.events_topic, partition), earliest, end })
+    }
+
+    fn open_state(&mut self, partition: PartitionId) -> Result<()> {
+        Ok(self.state.incremental_assign(&list(&self.state_topic, [(partition, At::Beginning)])?)?)
+    }
+
+    fn close_state(&mut self, partition: PartitionId) -> Result<()> {
+        Ok(self.state.incremental_unassign(&list(&self.state_topic, [(partition, At::Invalid)])?)?)
+    }
+
+    fn poll_state(&mut self, wait: Duration) -> Result<Option<Incoming>> {
+        match self.state.poll(wait).transpose() {
+            Ok(message) => Ok(message.as_ref().map(incoming)),
+            Err(error) => survive(error, &self.state_topic).map(|()| None),
+        }
+    }
+}
+
+/// librdkafka retries by itself whatever can be retried.
+pub fn survive(error: KafkaError, topic: &str) -> Result<()> {
+    if is_permanent(&error) {
+        bail!("can't read {topic}: {error}");
+    }
+    tracing::debug!(topic, "{error}");
+    Ok(())
+}
+
+fn list(topic: &str, offsets: impl IntoIterator<Item = (PartitionId, At)>) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    offsets
+        .into_iter()
+        .try_for_each(|(partition, offset)| list.add_partition_offset(topic, partition, offset))?;
+    Ok(list)
+}
+
+fn offset(list: &TopicPartitionList, topic: &str, partition: PartitionId) -> Option<Offset> {
+    match list.find_partition(topic, partition)?.offset() {
+        At::Offset(offset) => Some(offset),
+        _ => None,
+    }
+}

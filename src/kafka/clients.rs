@@ -1,0 +1,255 @@
+//! Names and librdkafka settings for every client that we make.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context as _, Result};
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, Statistics, TopicPartitionList};
+
+use super::log::{FORWARDED, Incoming, Polled, Topic};
+use crate::config;
+use crate::observe::Pulse;
+use crate::units::Timestamp;
+
+type Settings<'a> = &'a [(&'a str, &'a str)];
+
+/// Users' `kafka.properties` override these.
+const CONSUMER_DEFAULTS: Settings = &[
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "1000"),
+    // With the default of a second, a consumer that has filled its queue then idles.
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "100"),
+    ("queued.max.messages.kbytes", "16384"),
+];
+const PRODUCER_DEFAULTS: Settings =
+    &[("compression.type", "lz4"), ("queue.buffering.max.kbytes", "65536"), ("message.timeout.ms", "10000")];
+
+/// The guarantee rests on these, so they override users' properties.
+const CONSUMER_MUSTS: Settings = &[
+    ("isolation.level", "read_committed"),
+    ("enable.auto.commit", "false"),
+    ("group.protocol", "classic"),
+    ("partition.assignment.strategy", "cooperative-sticky"),
+];
+const PRODUCER_MUSTS: Settings = &[("enable.idempotence", "true"), ("partitioner", "murmur2_random")];
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub brokers: String,
+    pub settings: config::Kafka,
+}
+
+impl Cluster {
+    /// None in standalone mode.
+    pub fn new(settings: &config::Kafka) -> Option<Self> {
+        let brokers = settings.brokers.clone().filter(|brokers| !brokers.trim().is_empty())?;
+        Some(Self { brokers, settings: settings.clone() })
+    }
+
+    pub(super) fn topic(&self, topic: Topic) -> String {
+        let names = &self.settings.topics;
+        let (own, suffix) = match topic {
+            Topic::Events => (&names.events, "events"),
+            Topic::Reports => (&names.reports, "reports"),
+            Topic::State => (&names.state, "state"),
+            Topic::DeadLetters => (&names.dead_letters, "dead-letters"),
+        };
+        own.clone().unwrap_or_else(|| self.name(suffix))
+    }
+
+    pub fn events_topic(&self) -> String {
+        self.topic(Topic::Events)
+    }
+
+    /// The name of a topic, a group or a transactional id.
+    pub fn name(&self, suffix: &str) -> String {
+        format!("{}.{suffix}", self.settings.prefix)
+    }
+
+    pub(super) fn consumer<C: ConsumerContext>(
+        &self,
+        group: &str,
+        context: C,
+        more: Settings,
+    ) -> Result<BaseConsumer<C>> {
+        self.client(
+            CONSUMER_DEFAULTS,
+            &[CONSUMER_MUSTS, &[("group.id", &self.name(group))], more].concat(),
+            context,
+        )
+    }
+
+    pub(super) fn producer<C: ClientContext, P: FromClientConfigAndContext<C>>(
+        &self,
+        context: C,
+        more: Settings,
+    ) -> Result<P> {
+        self.client(PRODUCER_DEFAULTS, &[PRODUCER_MUSTS, more].concat(), context)
+    }
+
+    pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        defaults: Settings,
+        musts: Settings,
+        context: C,
+    ) -> Result<T> {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers).set("client.id", "rotwatch");
+        config.set("allow.auto.create.topics", "false").set("reconnect.backoff.max.ms", "2000");
+        let owned = |settings: Settings| {
+            Vec::from_iter(settings.iter().map(|(key, value)| (key.to_string(), value.to_string())))
+        };
+        config.extend([owned(defaults), self.settings.flat_properties(), owned(musts)].concat());
+        let client = config.create_with_context(context).map_err(|error| match error {
+            // The error's own message would print the value, which may be a password.
+            KafkaError::ClientConfig(_, problem, key, _) => anyhow::anyhow!("{key}: {problem}"),
+            other => other.into(),
+        });
+        client.context("bad setting in kafka.properties")
+    }
+}
+
+/// Keeps librdkafka's many lines about one outage out of the log, and its last word for our own.
+#[derive(Default)]
+pub struct Quiet {
+    last_error: Mutex<Option<String>>,
+    /// Given the lag, if the client collects statistics.
+    pub pulse: Option<Arc<Pulse>>,
+}
+
+impl Quiet {
+    pub fn reporting_to(pulse: Arc<Pulse>) -> Self {
+        Self { pulse: Some(pulse), ..Self::default() }
+    }
+
+    pub fn last_error(&self) -> Option<String> {
+        self.last_error.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl ClientContext for Quiet {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, "librdkafka: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!("librdkafka: {error}: {reason}");
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            let without_timings = reason.split(" (after ").next().unwrap_or(reason);
+            *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) =
+                Some(without_timings.to_owned());
+        }
+    }
+
+    fn stats(&self, statistics: Statistics) {
+        let partitions = statistics.topics.values().flat_map(|topic| topic.partitions.values());
+        let lags = partitions
+            .filter(|partition| partition.desired)
+            .map(|partition| partition.consumer_lag.max(0) as u64);
+        self.pulse.iter().for_each(|pulse| pulse.set_lag(lags.clone().sum()));
+    }
+}
+
+impl ConsumerContext for Quiet {}
+
+/// Notes each rebalance for the worker to act on. Nothing slow may happen inside the callback.
+pub struct Member {
+    quiet: Quiet,
+    change: Mutex<Option<Result<Polled, KafkaError>>>,
+}
+
+impl Member {
+    pub fn new(pulse: Arc<Pulse>) -> Self {
+        Self { quiet: Quiet::reporting_to(pulse), change: Mutex::default() }
+    }
+
+    /// A poll returns straight after a rebalance, so there is never more than one.
+    pub fn take_change(&self) -> Option<Result<Polled, KafkaError>> {
+        self.change.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl ClientContext for Member {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.quiet.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.quiet.error(error, reason);
+    }
+
+    fn stats(&self, statistics: Statistics) {
+        self.quiet.stats(statistics);
+    }
+}
+
+impl ConsumerContext for Member {
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        partitions: &mut TopicPartitionList,
+    ) {
+        let ids = Vec::from_iter(partitions.elements().iter().map(|element| element.partition()));
+        let change = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            // The restore says where to start. Starting at the end needs no pause, which would
+            // outlive the assignment, and no committed offset, which may be missing.
+            let at_end = if ids.is_empty() { Ok(()) } else { partitions.set_all_offsets(Offset::End) };
+            at_end.and_then(|()| consumer.incremental_assign(partitions)).map(|()| Polled::Assigned(ids))
+        } else {
+            let change = if consumer.assignment_lost() { Polled::Lost } else { Polled::Revoked(ids) };
+            consumer.incremental_unassign(partitions).map(|()| change)
+        };
+        *self.change.lock().unwrap_or_else(PoisonError::into_inner) = Some(change);
+    }
+}
+
+pub fn incoming(message: &BorrowedMessage) -> Incoming {
+    Incoming {
+        partition: message.partition(),
+        offset: message.offset(),
+        appended_at: match message.timestamp() {
+            rdkafka::Timestamp::LogAppendTime(millis) => Some(Timestamp(millis)),
+            _ => None,
+        },
+        key: message.key().map(<[u8]>::to_vec),
+        value: message.payload().map(<[u8]>::to_vec),
+        forwarded: message
+            .headers()
+            .is_some_and(|headers| headers.iter().any(|header| header.key == FORWARDED)),
+    }
+}
+
+/// Whether waiting can't mend an error, because a setting or a permission is wrong.
+pub fn is_permanent(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    let code = match error {
+        KafkaError::Transaction(error) => Some(error.code()),
+        KafkaError::MessageConsumptionFatal(_) => return true,
+        other => other.rdkafka_error_code(),
+    };
+    matches!(
+        code,
+        Some(
+            TopicAuthorizationFailed
+                | GroupAuthorizationFailed
+                | ClusterAuthorizationFailed
+                | TransactionalIdAuthorizationFailed
+                | InvalidTransactionTimeout
+                | InvalidSessionTimeout
+                | InconsistentGroupProtocol
+                | MessageSizeTooLarge
+                | MessageBatchTooLarge
+                | InvalidTimestamp
+                | InvalidRecord
+                | UnsupportedFeature
+                | BadCompression
+                | NotImplemented
+        )
+    )
+}

@@ -1,0 +1,30 @@
+//! The distributed runtime: Kafka's groups place the work, and its transactions make it exactly once.
+
+mod broker;
+mod clients;
+pub mod dead_letter;
+mod feed;
+mod log;
+mod partition;
+mod restore;
+mod sender;
+#[cfg(test)]
+mod simulation;
+mod topics;
+mod transactions;
+mod worker;
+
+pub use broker::Broker;
+pub use clients::Cluster;
+pub use feed::{ReportFeed, Start};
+pub use sender::EventSender;
+pub use topics::Unready;
+pub use worker::{Shop, Worker};
+
+use crate::event::Event;
+
+/// The partition that Java's default partitioner would give an agent's events.
+fn home_of(event: &Event, partitions: i32) -> i32 {
+    let hash = murmur2::murmur2(event.agent_id.as_bytes(), murmur2::KAFKA_SEED);
+    (hash & 0x7fff_ffff) as i32 % partitions
+}

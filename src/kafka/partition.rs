@@ -1,0 +1,163 @@
+//! One input partition at work: its engine, and the output that is still to be committed.
+
+use serde::{Deserialize, Serialize};
+
+use super::log::{FORWARDED, Incoming, Offset, Outgoing, PartitionId, TRIGGER, Topic};
+use super::{Shop, dead_letter, home_of};
+use crate::codec::{self, Encoding};
+use crate::engine::{Engine, state};
+use crate::event::Event;
+use crate::observe::{Counter, Tally};
+use crate::report::Report;
+use crate::units::Timestamp;
+
+/// Closes every transaction on a state partition, and says what the state there stands for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub next_offset: Offset,
+    /// The latest arrival, which is the time while a backlog is worked off.
+    pub clock: Timestamp,
+    pub partitions: i32,
+    pub sessions: usize,
+}
+
+impl Checkpoint {
+    pub const KEY: &[u8] = b"checkpoint";
+}
+
+pub struct Partition {
+    id: PartitionId,
+    pub engine: Engine,
+    pub next_offset: Offset,
+    clock: Timestamp,
+    caught_up: bool,
+    committed_offset: Offset,
+    /// Kept through an abort and sent again, so the engine never has to undo anything.
+    outbox: Vec<Outgoing>,
+    outbox_bytes: usize,
+    tally: Tally,
+}
+
+impl Partition {
+    pub fn new(id: PartitionId, engine: Engine, from: Checkpoint) -> Self {
+        Self {
+            id,
+            engine,
+            next_offset: from.next_offset,
+            clock: from.clock,
+            caught_up: false,
+            committed_offset: from.next_offset,
+            outbox: Vec::new(),
+            outbox_bytes: 0,
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn take(&mut self, record: Incoming, now: Timestamp, room: bool, shop: &Shop) {
+        if record.offset < self.next_offset {
+            return;
+        }
+        let arrival = record.appended_at.unwrap_or(now);
+        (self.next_offset, self.caught_up) = (record.offset + 1, false);
+        self.clock = self.clock.max(arrival);
+        if let Err(cause) = self.score(&record, arrival, room, shop) {
+            tracing::debug!(partition = record.partition, offset = record.offset, "dead letter: {cause}");
+            self.tally.add(Counter::DeadLetters);
+            self.send(dead_letter::of(record, &shop.events_topic, &cause));
+        }
+    }
+
+    fn score(
+        &mut self,
+        record: &Incoming,
+        arrival: Timestamp,
+        room: bool,
+        shop: &Shop,
+    ) -> anyhow::Result<()> {
+        let event = codec::decode_event(record.value.as_deref().unwrap_or_default())?;
+        let home = home_of(&event, shop.partitions);
+        if home != self.id {
+            anyhow::ensure!(!record.forwarded, "it was forwarded, but its agent belongs to partition {home}");
+            return self.forward(Event { timestamp: event.timestamp.or(Some(arrival)), ..event }, home);
+        }
+        if let Some(report) = self.tally.applied(self.engine.apply(&event, arrival, room)?) {
+            self.report(&report, arrival, shop);
+        }
+        Ok(())
+    }
+
+    /// Clients hash keys differently, and some send none. An agent's state must still be in one place.
+    fn forward(&mut self, event: Event, home: PartitionId) -> anyhow::Result<()> {
+        let value = Encoding::Json.event(&event);
+        anyhow::ensure!(
+            value.len() < 900_000,
+            "it is in the wrong partition, and too large to forward: key it by agent_id"
+        );
+        let record = Outgoing::new(Topic::Events, Some(home), event.agent_id.into_bytes(), Some(value));
+        self.tally.add(Counter::Forwarded);
+        self.send(Outgoing { headers: vec![(FORWARDED, self.id.to_string())], ..record });
+        Ok(())
+    }
+
+    fn report(&mut self, report: &Report, arrival: Timestamp, shop: &Shop) {
+        self.tally.report(report);
+        let (key, value) = (report.agent_id.clone().into_bytes(), shop.encoding.report(report));
+        let headers = report.triggers().take(1).map(|_| (TRIGGER, "true".into())).collect();
+        self.send(Outgoing {
+            timestamp: Some(arrival),
+            headers,
+            ..Outgoing::new(Topic::Reports, None, key, Some(value))
+        });
+    }
+
+    fn send(&mut self, record: Outgoing) {
+        self.outbox_bytes += record.bytes();
+        self.outbox.push(record);
+    }
+
+    pub fn catch_up(&mut self, position: Option<Offset>) {
+        self.caught_up = true;
+        self.next_offset = self.next_offset.max(position.unwrap_or(0));
+    }
+
+    /// In a backlog, an agent that seems idle by the wall clock may have events waiting.
+    pub fn expire(&mut self, now: Timestamp, most_records: usize, shop: &Shop) {
+        let now = if self.caught_up { now } else { self.clock };
+        for report in self.engine.expire(now, most_records) {
+            self.report(&report, now, shop);
+        }
+    }
+
+    /// The records and bytes waiting for the next transaction.
+    pub fn backlog(&self) -> (usize, usize) {
+        (self.outbox.len() + self.engine.unstored(), self.outbox_bytes)
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.backlog().0 > 0 || self.next_offset != self.committed_offset
+    }
+
+    /// Moves the engine's changes to the outbox. Returns the checkpoint that must follow them.
+    pub fn seal(&mut self, shop: &Shop) -> Outgoing {
+        for change in self.engine.take_changes() {
+            self.send(Outgoing::new(Topic::State, Some(self.id), change.key, change.value));
+        }
+        let checkpoint = Checkpoint {
+            next_offset: self.next_offset,
+            clock: self.clock,
+            partitions: shop.partitions,
+            sessions: self.engine.session_count(),
+        };
+        Outgoing::new(Topic::State, Some(self.id), Checkpoint::KEY.into(), Some(state::encode(&checkpoint)))
+    }
+
+    pub fn outbox(&self) -> &[Outgoing] {
+        &self.outbox
+    }
+
+    pub fn committed(&mut self) -> Tally {
+        self.outbox.clear();
+        (self.committed_offset, self.outbox_bytes) = (self.next_offset, 0);
+        std::mem::take(&mut self.tally)
+    }
+}

@@ -1,0 +1,247 @@
+//! The scoring loop: gather events, then commit their reports, state and offsets as one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use super::log::{Log, Outcome, PartitionId, Polled, Position};
+use super::partition::Partition;
+use super::restore::Restoration;
+use crate::codec::Encoding;
+use crate::engine::Rules;
+use crate::observe::{Condition, Counter, Pulse, Stats};
+
+/// These keep a transaction far inside its timeout.
+const BATCH_RECORDS: usize = 20_000;
+const BATCH_BYTES: usize = 16 << 20;
+/// How long a step waits when there is nothing to do, and how long it reads state when restoring.
+const SLICE_MS: i64 = 100;
+
+/// What all workers share.
+pub struct Shop {
+    pub rules: Arc<Rules>,
+    pub stats: Arc<Stats>,
+    pub encoding: Encoding,
+    pub events_topic: String,
+    pub group: String,
+    pub partitions: i32,
+    pub commit_ms: u16,
+    pub sessions_per_worker: usize,
+    pub skip_expired_events: bool,
+}
+
+pub struct Worker<L> {
+    log: L,
+    shop: Arc<Shop>,
+    pulse: Arc<Pulse>,
+    running: BTreeMap<PartitionId, Partition>,
+    restoring: BTreeMap<PartitionId, Restoration>,
+    nonces: fastrand::Rng,
+    /// None until the group has first answered.
+    in_group: Option<bool>,
+    /// Transactions in a row that failed, and why the last one did.
+    failures: (u32, String),
+}
+
+impl<L: Log> Worker<L> {
+    /// `seed` must differ between all workers that ever run.
+    pub fn new(log: L, shop: Arc<Shop>, pulse: Arc<Pulse>, seed: u64) -> Self {
+        Self {
+            log,
+            shop,
+            pulse,
+            running: BTreeMap::new(),
+            restoring: BTreeMap::new(),
+            nonces: fastrand::Rng::with_seed(seed),
+            in_group: None,
+            failures: (0, String::new()),
+        }
+    }
+
+    /// One turn of the loop. It leaves nothing uncommitted unless the commit fails.
+    pub fn step(&mut self) -> Result<()> {
+        self.gather()?;
+        self.commit()?;
+        self.restore()?;
+        self.pulse.set_sessions(self.sessions());
+        match self.in_group {
+            Some(false) => self.pulse.stall("the consumer group can't be reached"),
+            // One abort is routine in a rebalance.
+            _ if self.failures.0 > 2 => self.pulse.stall(&self.failures.1),
+            None => self.pulse.beat(Condition::Starting),
+            _ if !self.restoring.is_empty() => self.pulse.beat(Condition::Restoring),
+            _ => self.pulse.beat(Condition::Working),
+        }
+        Ok(())
+    }
+
+    fn sessions(&self) -> usize {
+        self.running.values().map(|partition| partition.engine.session_count()).sum()
+    }
+
+    fn batch_is_full(&self) -> bool {
+        let backlogs = self.running.values().map(Partition::backlog);
+        let (records, bytes) = backlogs.fold((0, 0), |sum, more| (sum.0 + more.0, sum.1 + more.1));
+        records >= BATCH_RECORDS || bytes >= BATCH_BYTES
+    }
+
+    fn gather(&mut self) -> Result<()> {
+        let mut now = self.log.now();
+        let only_restoring = self.running.is_empty() && !self.restoring.is_empty();
+        let span = if only_restoring { 1 } else { i64::from(self.shop.commit_ms).max(1) };
+        let during = now.0..now.0 + span;
+        // Polls at least once, even with a full batch, or a rebalance could never end.
+        loop {
+            let polled = self.log.poll(Duration::from_millis((during.end - now.0) as u64))?;
+            now = self.log.now();
+            match polled {
+                Polled::Record(record) => {
+                    let room = self.sessions() < self.shop.sessions_per_worker;
+                    if let Some(partition) = self.running.get_mut(&record.partition) {
+                        partition.take(record, now, room, &self.shop);
+                    }
+                }
+                Polled::CaughtUp(id, position) => {
+                    self.running.get_mut(&id).into_iter().for_each(|partition| partition.catch_up(position));
+                }
+                Polled::Assigned(ids) => {
+                    self.in_group = Some(true);
+                    ids.into_iter().try_for_each(|id| self.begin_restore(id, None))?;
+                }
+                Polled::Revoked(ids) => ids.into_iter().try_for_each(|id| self.release(id))?,
+                Polled::Lost => {
+                    self.in_group = Some(false);
+                    let ids = Vec::from_iter(self.running.keys().chain(self.restoring.keys()).copied());
+                    ids.into_iter().try_for_each(|id| self.release(id))?;
+                }
+                Polled::Nothing => {}
+            }
+            if !during.contains(&now.0) || self.batch_is_full() {
+                break;
+            }
+        }
+        let share = BATCH_RECORDS / self.running.len().max(1);
+        for partition in self.running.values_mut() {
+            partition.expire(now, share.saturating_sub(partition.outbox().len()), &self.shop);
+        }
+        Ok(())
+    }
+
+    /// The broker checks our generation, not what we own, so a partition's output must go with it.
+    fn release(&mut self, id: PartitionId) -> Result<()> {
+        self.running.remove(&id);
+        match self.restoring.remove(&id) {
+            Some(_) => self.log.close_state(id),
+            None => Ok(()),
+        }
+    }
+
+    /// There is no poll in here, so no partition can leave between sealing and committing.
+    fn commit(&mut self) -> Result<()> {
+        let mut busy = Vec::from_iter(self.running.iter_mut().filter(|(_, partition)| partition.has_work()));
+        if busy.is_empty() {
+            self.failures.0 *= u32::from(!self.restoring.is_empty());
+            return Ok(());
+        }
+        let checkpoints = Vec::from_iter(busy.iter_mut().map(|(_, partition)| partition.seal(&self.shop)));
+        let offsets = Vec::from_iter(busy.iter().map(|(id, partition)| (**id, partition.next_offset)));
+        let records =
+            Vec::from_iter(busy.iter().flat_map(|(_, partition)| partition.outbox()).chain(&checkpoints));
+        let span = tracing::info_span!("commit", records = records.len(), partitions = offsets.len());
+        let outcome = span.in_scope(|| self.log.commit(&records, &offsets))?;
+        match outcome {
+            Outcome::Committed => {
+                busy.iter_mut().for_each(|(_, partition)| self.shop.stats.commit(partition.committed()));
+            }
+            Outcome::Aborted(_) => {}
+            Outcome::Unknown(_) => offsets.iter().try_for_each(|(id, _)| self.begin_restore(*id, None))?,
+        }
+        self.count(outcome);
+        Ok(())
+    }
+
+    fn count(&mut self, outcome: Outcome) {
+        let (Outcome::Aborted(cause) | Outcome::Unknown(cause)) = outcome else {
+            self.failures.0 = 0;
+            return self.shop.stats.add(Counter::Commits, 1);
+        };
+        if self.failures.0 == 0 {
+            tracing::info!("a transaction failed, and its work will be done again: {cause}");
+        }
+        self.failures = (self.failures.0 + 1, cause);
+        self.shop.stats.add(Counter::Aborts, 1);
+    }
+
+    fn begin_restore(&mut self, id: PartitionId, suspicion: Option<String>) -> Result<()> {
+        ensure!(
+            id < self.shop.partitions,
+            "{} has gained partitions, so agents have moved. Start afresh with a new kafka.prefix",
+            self.shop.events_topic
+        );
+        if self.running.contains_key(&id) {
+            // Only to save reading a backlog that would be thrown away.
+            self.log.seek(id, Position::End);
+        }
+        self.release(id)?;
+        self.log.open_state(id)?;
+        let mut restoration = Restoration::new(id, self.nonces.u64(..));
+        restoration.suspicion = suspicion;
+        self.restoring.insert(id, restoration);
+        Ok(())
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        let mut now = self.log.now();
+        let barriers =
+            Vec::from_iter(self.restoring.values().filter_map(|restoration| restoration.barrier(now)));
+        if !barriers.is_empty() {
+            let outcome = self.log.commit(&Vec::from_iter(&barriers), &[])?;
+            if outcome == Outcome::Committed {
+                self.restoring.values_mut().for_each(|restoration| restoration.barrier_committed(now));
+            }
+            self.count(outcome);
+        }
+
+        now = self.log.now();
+        let during = now.0..now.0 + SLICE_MS;
+        while during.contains(&now.0) && self.restoring.values().any(|restoration| !restoration.complete) {
+            let record = self.log.poll_state(Duration::from_millis((during.end - now.0) as u64))?;
+            now = self.log.now();
+            if let Some(record) = record
+                && let Some(restoration) = self.restoring.get_mut(&record.partition)
+            {
+                restoration.take(&record, now)?;
+            }
+        }
+
+        let complete = self.restoring.iter().filter(|(_, restoration)| restoration.complete);
+        for id in Vec::from_iter(complete.map(|(id, _)| *id)) {
+            if !self.resume(id)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts a restored partition to work. Returns false if the brokers aren't ready for that.
+    fn resume(&mut self, id: PartitionId) -> Result<bool> {
+        let Some(input) = self.log.input_bounds(id) else {
+            return Ok(false);
+        };
+        let restoration = &self.restoring[&id];
+        match restoration.disagreement(input, &self.shop) {
+            Some(found) if restoration.suspicion.as_ref() == Some(&found) => bail!(found),
+            // We may have lost the partition unawares, and be looking at its next owner's progress.
+            Some(found) => return self.begin_restore(id, Some(found)).map(|()| true),
+            None if !self.log.seek(id, restoration.position(input, &self.shop)?) => return Ok(false),
+            None => {}
+        }
+        self.log.close_state(id)?;
+        if let Some(restoration) = self.restoring.remove(&id) {
+            self.running.insert(id, restoration.finish(&self.shop)?);
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,82 @@
+//! How each of the process's loops is doing, for `/readyz` and `/healthz`.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use crate::units::words;
+
+/// Every blocking call has a shorter deadline, so a loop this quiet is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(120);
+
+words! {
+    /// From best to worst.
+    Condition {
+        Working = "working",
+        Restoring = "restoring",
+        Starting = "starting",
+        /// Waiting for a server or a disk. It recovers by itself, and a restart wouldn't help.
+        Stalled = "stalled",
+        /// The loop has stopped turning.
+        Stuck = "stuck",
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Vital {
+    pub name: String,
+    pub condition: Condition,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    pub sessions: u64,
+    /// Records waiting in its input.
+    pub lag: u64,
+    #[serde(skip)]
+    pub essential: bool,
+}
+
+pub struct Pulse(Mutex<(Vital, Instant)>);
+
+impl Pulse {
+    pub(super) fn new(name: String, essential: bool) -> Self {
+        let vital =
+            Vital { name, condition: Condition::Starting, cause: None, sessions: 0, lag: 0, essential };
+        Self(Mutex::new((vital, Instant::now())))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, (Vital, Instant)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn beat(&self, condition: Condition) {
+        let (vital, at) = &mut *self.lock();
+        if vital.condition == Condition::Stalled && condition == Condition::Working {
+            tracing::info!(part = vital.name, "working again");
+        }
+        (vital.condition, vital.cause, *at) = (condition, None, Instant::now());
+    }
+
+    /// Logs the cause when it is new, so that a long outage doesn't flood the log.
+    pub fn stall(&self, cause: impl Into<String>) {
+        let ((vital, at), cause) = (&mut *self.lock(), cause.into());
+        if vital.cause.as_ref() != Some(&cause) {
+            tracing::warn!(part = vital.name, "waiting: {cause}");
+        }
+        (vital.condition, vital.cause, *at) = (Condition::Stalled, Some(cause), Instant::now());
+    }
+
+    pub fn set_sessions(&self, sessions: usize) {
+        self.lock().0.sessions = sessions as u64;
+    }
+
+    pub fn set_lag(&self, lag: u64) {
+        self.lock().0.lag = lag;
+    }
+
+    pub(super) fn vital(&self) -> Vital {
+        let (vital, at) = &*self.lock();
+        let condition = if at.elapsed() > STUCK_AFTER { Condition::Stuck } else { vital.condition };
+        Vital { condition, ..vital.clone() }
+    }
+}

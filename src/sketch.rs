@@ -1,0 +1,120 @@
+//! What stands in for a text: a few hashes of its words. `docs/events.md` has the format.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_bytes::ByteBuf;
+
+pub const TOPIC_WORDS: usize = 12;
+/// `said` and `held` together. With this many, 200 chunks fit in 64 KiB of state.
+pub const TERMS: usize = 40;
+pub const SENTENCES: usize = 32;
+pub const SENTENCE_WORDS: usize = 24;
+
+const PREFIX: &str = "v1:";
+
+/// Stems of ordinary words, for relevance.
+pub type Words = Hashes<2>;
+/// Distinctive tokens as they are spelled, for eviction.
+pub type Terms = Hashes<3>;
+
+/// Set in a term that is a plain word. Code identifiers lack it, so they sort first.
+pub const PLAIN_WORD: u32 = 1 << 23;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sketch {
+    pub gist: Gist,
+    /// All the sentences, or an even sample, each with its weight. Used once and not stored.
+    pub sentences: Vec<(u32, Words)>,
+}
+
+/// The part of a sketch that is stored with its chunk.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gist {
+    pub topic: Words,
+    /// From a tool call's arguments, which stay in the context when its result goes.
+    pub said: Terms,
+    pub held: Terms,
+}
+
+impl Sketch {
+    /// The share of the text in sentences that are more similar than `threshold` to `topic`.
+    pub fn relevant_share(&self, topic: &Words, threshold: f64) -> Option<f64> {
+        let (mut relevant, mut total) = (0.0, 0.0);
+        for (weight, words) in &self.sentences {
+            total += f64::from(*weight);
+            if words.similarity(topic) > threshold {
+                relevant += f64::from(*weight);
+            }
+        }
+        (total > 0.0).then(|| relevant / total)
+    }
+}
+
+impl std::str::FromStr for Sketch {
+    type Err = &'static str;
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let encoded = text.strip_prefix(PREFIX).ok_or("expected a sketch of version 1, starting with v1:")?;
+        let bytes = STANDARD.decode(encoded).or(Err("expected base64 after v1:"))?;
+        let (gist, sentences): (Gist, Vec<(u32, Words)>) =
+            rmp_serde::from_slice(&bytes).or(Err("expected a sketch, but this one is damaged"))?;
+        let fits = gist.topic.len() <= TOPIC_WORDS
+            && gist.said.len() + gist.held.len() <= TERMS
+            && sentences.len() <= SENTENCES
+            && sentences.iter().all(|(_, words)| words.len() <= SENTENCE_WORDS);
+        fits.then_some(Self { gist, sentences }).ok_or("expected a sketch within the format's limits")
+    }
+}
+
+impl Serialize for Sketch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let bytes = rmp_serde::to_vec(&(&self.gist, &self.sentences)).map_err(serde::ser::Error::custom)?;
+        serializer.serialize_str(&(PREFIX.to_owned() + &STANDARD.encode(bytes)))
+    }
+}
+
+/// A sorted set of hashes of `BYTES` bytes each.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Hashes<const BYTES: usize>(Box<[u32]>);
+
+impl<const BYTES: usize> Hashes<BYTES> {
+    /// The overlap coefficient. A cosine would hold a short sentence's length against it.
+    pub fn similarity(&self, other: &Self) -> f64 {
+        let shared = self.iter().filter(|hash| other.binary_search(hash).is_ok());
+        shared.count() as f64 / self.len().min(other.len()).max(1) as f64
+    }
+}
+
+impl<const BYTES: usize> FromIterator<u32> for Hashes<BYTES> {
+    fn from_iter<I: IntoIterator<Item = u32>>(hashes: I) -> Self {
+        let mut hashes = Vec::from_iter(hashes);
+        hashes.sort_unstable();
+        hashes.dedup();
+        Self(hashes.into())
+    }
+}
+
+impl<const BYTES: usize> std::ops::Deref for Hashes<BYTES> {
+    type Target = [u32];
+    fn deref(&self) -> &[u32] {
+        &self.0
+    }
+}
+
+impl<const BYTES: usize> Serialize for Hashes<BYTES> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let bytes = self.iter().flat_map(|hash| hash.to_be_bytes().into_iter().skip(4 - BYTES));
+        serializer.serialize_bytes(&Vec::from_iter(bytes))
+    }
+}
+
+impl<'de, const BYTES: usize> Deserialize<'de> for Hashes<BYTES> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = ByteBuf::deserialize(deserializer)?;
+        let (hashes, []) = bytes.as_chunks::<BYTES>() else {
+            return Err(de::Error::custom("a hash is cut short"));
+        };
+        let number = |hash: &[u8; BYTES]| hash.iter().fold(0, |n, byte| n << 8 | u32::from(*byte));
+        Ok(hashes.iter().map(number).collect())
+    }
+}

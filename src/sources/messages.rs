@@ -1,0 +1,175 @@
+//! Lists of chat messages: mini-swe-agent's trajectories, and plain OpenAI-style conversations.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::transcript::{Content, Format, Request, Transcript, id, number_after};
+use crate::codec::{self, BadRecord};
+use crate::digest;
+use crate::event::{Body, Kind, LlmCall, Outcome, Usage};
+use crate::units::Tokens;
+
+const COMMAND_FENCES: &[&str] = &["```bash", "```mswea_bash_command"];
+
+pub fn detect(record: &Value) -> Option<Box<dyn Format>> {
+    (record["messages"].is_array() || record["role"].is_string()).then(|| Box::<Messages>::default() as _)
+}
+
+#[derive(Default)]
+struct Messages {
+    model: Option<String>,
+    /// mini-swe-agent writes commands as fenced text, and gets their results as user messages.
+    results_come_as_user: bool,
+    command: Option<Request>,
+    requests: HashMap<String, Request>,
+    index: usize,
+    has_replied: bool,
+    /// The size of all messages so far, for a list that has no usage.
+    estimate: Tokens,
+    has_usage: bool,
+    conversations: usize,
+    file: Option<String>,
+}
+
+impl Format for Messages {
+    fn record(&mut self, record: &Value, out: &mut Transcript) -> Result<(), BadRecord> {
+        match record["messages"].as_array() {
+            Some(messages) => self.conversation(record, messages, out),
+            None if record["role"].is_string() => return self.message(record, false, out),
+            None => return Err(BadRecord::at("role", "expected a message, or an object with `messages`")),
+        }
+        Ok(())
+    }
+}
+
+impl Messages {
+    fn conversation(&mut self, run: &Value, messages: &[Value], out: &mut Transcript) {
+        let file = self.file.take().unwrap_or_else(|| out.agent.id.clone());
+        let is_mini =
+            run["trajectory_format"].as_str().is_some_and(|format| format.starts_with("mini-swe-agent"))
+                || run["info"].get("mini_version").is_some();
+        let responses = || messages.iter().map(|message| &message["extra"]["response"]);
+        let conversations = self.conversations + 1;
+        // Runs of one task share its name, and their first responses tell them apart.
+        let numbered = (conversations > 1).then(|| conversations.to_string());
+        out.agent.session = responses().find_map(|response| id(&response["id"])).or(numbered);
+        out.agent.id = id(&run["instance_id"]).unwrap_or_else(|| file.clone());
+        out.agent.name = is_mini.then(|| "mini-swe-agent".into());
+        out.set_time(messages.iter().map(time).find(|time| !time.is_null()).unwrap_or(&Value::Null));
+        *self = Self {
+            model: id(&run["model"]).or_else(|| id(&run["info"]["config"]["model"]["model_name"])),
+            results_come_as_user: is_mini,
+            has_usage: responses().any(|response| response["usage"].is_object()),
+            conversations,
+            file: Some(file),
+            ..Self::default()
+        };
+
+        let status = run["info"]["exit_status"].as_str().filter(|status| !status.is_empty());
+        for (index, message) in messages.iter().enumerate() {
+            let closes = status.is_some() && index + 1 == messages.len();
+            if let Err(BadRecord { field, problem }) = self.message(message, closes, out) {
+                out.bad(BadRecord::at(format!("messages[{index}].{}", field.unwrap_or_default()), problem));
+            }
+        }
+        if let Some(status) = status {
+            if codec::call_error(status) == LlmCall::OVERFLOW {
+                out.emit(Body::LlmCall(LlmCall {
+                    error: Some(LlmCall::OVERFLOW.into()),
+                    ..LlmCall::default()
+                }));
+            }
+            // Whether a submitted patch was right isn't in the file.
+            out.emit(Body::SessionEnded { outcome: (status != "Submitted").then_some(Outcome::Failure) });
+        }
+    }
+
+    fn message(&mut self, message: &Value, closes: bool, out: &mut Transcript) -> Result<(), BadRecord> {
+        let name = format!("m{}", self.index);
+        self.index += 1;
+        out.set_time(time(message));
+        let content = Content::of(&message["content"]);
+        let size = digest::estimate(&content.text) + content.image_tokens;
+        let exit_code = number_after(content.text.lines().next().unwrap_or_default(), "<returncode>");
+        match message["role"].as_str().unwrap_or_default() {
+            "system" | "developer" => out.say(name, Kind::System, &content),
+            "assistant" => self.reply(message, name, &content, size, out)?,
+            "tool" | "function" => {
+                let call_id = id(&message["tool_call_id"]).unwrap_or(name);
+                let request = self
+                    .requests
+                    .remove(&call_id)
+                    .or_else(|| Some(Request::new(&message["name"], &Value::Null)));
+                let failed = exit_code.is_some_and(|code| code != 0);
+                out.emit(Body::ToolCall(Request::answer(request, call_id, &content, failed)));
+            }
+            "user" if self.results_come_as_user && self.has_replied => {
+                // No exit code means a timeout or a malformed command, except for the submission.
+                let failed = exit_code.map_or(!closes, |code| code != 0);
+                out.emit(Body::ToolCall(Request::answer(self.command.take(), name, &content, failed)));
+            }
+            "user" => out.say(name, Kind::Task, &content),
+            _ => {}
+        }
+        self.estimate += size;
+        Ok(())
+    }
+
+    fn reply(
+        &mut self,
+        message: &Value,
+        name: String,
+        content: &Content,
+        size: Tokens,
+        out: &mut Transcript,
+    ) -> Result<(), BadRecord> {
+        self.has_replied = true;
+        let command = command(&content.text).unwrap_or(&content.text);
+        self.command = Some(Request { tool: "bash".into(), arguments: command.into() });
+        let mut arguments = Tokens::ZERO;
+        for call in message["tool_calls"].as_array().into_iter().flatten() {
+            let function = &call["function"];
+            arguments += digest::estimate(function["arguments"].as_str().unwrap_or_default());
+            let request = Request::new(&function["name"], &function["arguments"]);
+            self.requests.extend(id(&call["id"]).map(|id| (id, request)));
+        }
+
+        let response = &message["extra"]["response"];
+        let usage = match &response["usage"] {
+            Value::Null if self.has_usage => None,
+            Value::Null => {
+                out.note("these messages have no usage, so sizes are estimated from their text");
+                Some(Usage {
+                    input_tokens: self.estimate,
+                    output_tokens: size + arguments,
+                    ..Usage::default()
+                })
+            }
+            usage => Some(codec::usage::read(usage)?),
+        };
+        self.estimate += arguments;
+        if let Some(usage) = usage {
+            let model = id(&response["model"]).or_else(|| self.model.clone());
+            out.emit(Body::LlmCall(LlmCall {
+                model,
+                call_id: Some(name.clone()),
+                usage,
+                ..LlmCall::default()
+            }));
+        }
+        out.say(name, Kind::Reply, content);
+        Ok(())
+    }
+}
+
+fn time(message: &Value) -> &Value {
+    let places =
+        [&message["timestamp"], &message["extra"]["timestamp"], &message["extra"]["response"]["created"]];
+    places.into_iter().find(|time| !time.is_null()).unwrap_or(&Value::Null)
+}
+
+fn command(reply: &str) -> Option<&str> {
+    let (_, fenced) = COMMAND_FENCES.iter().find_map(|fence| reply.split_once(fence))?;
+    Some(fenced.split_once("\n```")?.0.trim())
+}

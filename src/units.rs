@@ -1,0 +1,297 @@
+//! Tokens, times and hashes: the quantities that everything else is made of.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::{Add, AddAssign, Sub};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// A number of tokens. Arithmetic saturates, so no input can make it panic.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+// Avro has no unsigned numbers.
+#[serde(into = "i64", try_from = "i64")]
+pub struct Tokens(pub u64);
+
+impl Tokens {
+    pub const ZERO: Self = Self(0);
+
+    pub fn get(self) -> f64 {
+        self.0 as f64
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self((self.get() * factor).round() as u64)
+    }
+
+    /// The share of `whole` that this is, if there is a whole.
+    pub fn share_of(self, whole: Self) -> Option<f64> {
+        (whole.0 > 0).then(|| self.get() / whole.get())
+    }
+}
+
+impl Add for Tokens {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl AddAssign for Tokens {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sub for Tokens {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Sum for Tokens {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::ZERO, Add::add)
+    }
+}
+
+impl From<Tokens> for i64 {
+    fn from(tokens: Tokens) -> Self {
+        tokens.0.try_into().unwrap_or(Self::MAX)
+    }
+}
+
+impl TryFrom<i64> for Tokens {
+    type Error = &'static str;
+    fn try_from(count: i64) -> Result<Self, Self::Error> {
+        let count = count.try_into();
+        count.map(Self).or(Err("a token count can't be negative"))
+    }
+}
+
+impl fmt::Display for Tokens {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut digits = self.0.to_string();
+        for at in (1..digits.len()).rev().skip(2).step_by(3) {
+            digits.insert(at, ',');
+        }
+        f.pad(&digits)
+    }
+}
+
+/// Milliseconds since the Unix epoch: RFC 3339 in JSON, a number in binary formats.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    /// The year 2200, safely inside what ClickHouse can store.
+    const END: i64 = 7_258_118_400_000;
+    /// As seconds this is the year 5138 and as milliseconds 1973, so it tells the two apart.
+    const FIRST_IN_MILLIS: f64 = 1e11;
+
+    pub fn plus_seconds(self, seconds: u32) -> Self {
+        Self(self.0.saturating_add(i64::from(seconds) * 1000))
+    }
+
+    pub fn minus_seconds(self, seconds: u32) -> Self {
+        Self(self.0.saturating_sub(i64::from(seconds) * 1000))
+    }
+
+    pub fn seconds_since(self, earlier: Self) -> f64 {
+        (self.0 - earlier.0) as f64 / 1000.0
+    }
+
+    /// Reads epoch seconds or milliseconds.
+    pub fn from_epoch(number: f64) -> Result<Self, TimeError> {
+        let in_seconds = number < Self::FIRST_IN_MILLIS;
+        Self::bounded(if in_seconds { number * 1000.0 } else { number }.round())
+    }
+
+    fn bounded(millis: f64) -> Result<Self, TimeError> {
+        let fits = (0.0..Self::END as f64).contains(&millis);
+        fits.then_some(Self(millis as i64)).ok_or(TimeError::Range)
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TimeError {
+    #[error("expected an RFC 3339 time such as 2026-03-01T09:30:00Z, or epoch seconds or milliseconds")]
+    Spelling,
+    #[error("expected a time zone: add Z for UTC, or an offset such as +01:00")]
+    Zone,
+    #[error("expected a time between the years 1970 and 2200 (a number is seconds or milliseconds)")]
+    Range,
+}
+
+impl std::str::FromStr for Timestamp {
+    type Err = TimeError;
+    fn from_str(text: &str) -> Result<Self, TimeError> {
+        let text = text.trim();
+        if let Ok(time) = text.parse::<jiff::Timestamp>() {
+            Self::bounded(time.as_millisecond() as f64)
+        } else if let Ok(number) = text.parse() {
+            Self::from_epoch(number)
+        } else if let Some(civil) = text.strip_suffix("UTC").or(text.strip_suffix("GMT")) {
+            format!("{}Z", civil.trim_end()).parse()
+        } else {
+            let fields = jiff::fmt::temporal::Pieces::parse(text).or(Err(TimeError::Spelling))?;
+            Err(fields.offset().map_or(TimeError::Zone, |_| TimeError::Range))
+        }
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX);
+        write!(f, "{time:.3}")
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            serializer.serialize_i64(self.0)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return i64::deserialize(deserializer).map(Self);
+        }
+        let time: jiff::Timestamp = String::deserialize(deserializer)?.parse().map_err(de::Error::custom)?;
+        Ok(Self(time.as_millisecond()))
+    }
+}
+
+/// XXH3-64, which is the same in every build and on every machine, so it may be stored.
+pub fn hash(text: &str) -> u64 {
+    xxh3_64(text.as_bytes())
+}
+
+/// A hash that stands in for text in an event, spelled `xxh3:` and 16 hex digits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TextHash(pub u64);
+
+impl TextHash {
+    pub fn of(text: &str) -> Self {
+        Self(hash(text))
+    }
+
+    /// Reads our own spelling. Any other, such as a producer's SHA-256, is itself hashed.
+    pub fn read(text: &str) -> Self {
+        let digits = text.strip_prefix("xxh3:");
+        let ours = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        ours.map_or_else(|| Self::of(text), Self)
+    }
+}
+
+impl Serialize for TextHash {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("xxh3:{:016x}", self.0))
+    }
+}
+
+/// Rounds to `places` decimals, for figures that people read.
+pub fn round(value: f64, places: i32) -> f64 {
+    let scale = 10_f64.powi(places);
+    // Adding zero turns -0.0 into 0.0.
+    (value * scale).round() / scale + 0.0
+}
+
+/// Declares an enum that is a plain word in every format. Avro's own enums can't grow safely.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($(#[$doc])* $variant),+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word),+ }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+            fn from_str(word: &str) -> Result<Self, String> {
+                let same = |known: &&Self| known.as_str().eq_ignore_ascii_case(word.trim());
+                let known = Self::ALL.iter().find(same).copied();
+                known.ok_or_else(|| format!("expected one of {}", [$($word),+].join(", ")))
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(self.as_str())
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let word = String::deserialize(from)?;
+                word.parse().map_err(|why| serde::de::Error::custom(format!("{why}, found {word:?}")))
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_print_in_groups_of_three() {
+        let printed = [0, 999, 1000, 181_000, 1_047_576].map(|n| Tokens(n).to_string());
+        assert_eq!(printed, ["0", "999", "1,000", "181,000", "1,047,576"]);
+    }
+
+    #[test]
+    fn spellings_of_one_time_agree() {
+        for spelling in [
+            "2026-03-01T09:30:00Z",
+            "2026-03-01 09:30:00+00:00",
+            "2026-03-01T10:30:00.000000+0100",
+            "2026-03-01 09:30:00 UTC",
+            "1772357400",
+            "1772357400000",
+        ] {
+            let time: Timestamp = spelling.parse().unwrap();
+            assert_eq!(time.to_string(), "2026-03-01T09:30:00.000Z", "{spelling}");
+        }
+    }
+
+    #[test]
+    fn a_doubtful_time_is_refused_with_the_cause() {
+        for (spelling, cause) in [
+            ("2026-03-01T09:30:00", TimeError::Zone),
+            ("01/03/2026", TimeError::Spelling),
+            ("9999-12-31T23:59:59Z", TimeError::Range),
+            ("1772357400000000", TimeError::Range),
+            ("-5", TimeError::Range),
+            ("NaN", TimeError::Range),
+        ] {
+            assert_eq!(spelling.parse::<Timestamp>(), Err(cause), "{spelling}");
+        }
+    }
+
+    #[test]
+    fn stored_hashes_never_change() {
+        // XXH3's published value for empty input.
+        assert_eq!(hash(""), 0x2d06_8005_38d3_94c2);
+        assert_eq!(TextHash::read("xxh3:2d06800538d394c2"), TextHash::of(""));
+    }
+}
