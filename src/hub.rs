@@ -44,24 +44,18 @@ impl Answers {
 impl HuggingFace {
     /// None if `HF_HUB_OFFLINE` is set. An offline command `waits` for answers; a daemon doesn't.
     pub fn from_environment(waits: bool) -> Option<Arc<dyn Hub>> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let is_on = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
-        if variable("HF_HUB_OFFLINE").is_some_and(is_on) {
-            return None;
-        }
-        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        let token = variable("HF_TOKEN");
+        let access = Access::from_environment()?;
         let (requests, queue) = sync_channel::<(String, SyncSender<()>)>(QUEUED);
         let answers = Arc::<Answers>::default();
         let hub = Self { answers: Arc::clone(&answers), requests, waits };
         thread::spawn(move || {
-            // Dropping `_done` wakes whoever waits.
-            for (repo, _done) in queue {
-                let fetched = fetch(&endpoint, token.as_deref(), &repo);
+            // Dropping `done` wakes whoever waits.
+            for (repo, done) in queue {
+                let fetched = fetch(&access, &repo);
                 let window = fetched
                     .inspect_err(|error| tracing::warn!(repo, "no window from the model hub: {error:#}"));
                 answers.lock().insert(repo, (window.ok(), Instant::now()));
-                drop(_done);
+                drop(done);
                 thread::sleep(BETWEEN_REQUESTS);
             }
         });
@@ -91,7 +85,7 @@ impl Hub for HuggingFace {
 }
 
 /// `owner/name`, if that is all there is. Nothing else from an event may reach a URL.
-fn repository(model: &str) -> Option<&str> {
+pub fn repository(model: &str) -> Option<&str> {
     let model = ROUTES.iter().find_map(|route| model.strip_prefix(route)).unwrap_or(model);
     let repo = model.split(':').next()?;
     let is_name = |part: &str| {
@@ -105,15 +99,35 @@ fn repository(model: &str) -> Option<&str> {
     (is_name(owner) && is_name(name)).then_some(repo)
 }
 
-fn fetch(endpoint: &str, token: Option<&str>, repo: &str) -> Result<Tokens> {
-    let client = reqwest::blocking::Client::builder().timeout(TIMEOUT).build()?;
-    let mut request =
-        client.get(format!("{}/{repo}/resolve/main/config.json", endpoint.trim_end_matches('/')));
-    if let Some(token) = token {
-        request = request.bearer_auth(token);
+pub struct Access {
+    endpoint: String,
+    token: Option<String>,
+}
+
+impl Access {
+    /// None if `HF_HUB_OFFLINE` is set.
+    pub fn from_environment() -> Option<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let is_on = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
+        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+        let offline = variable("HF_HUB_OFFLINE").is_some_and(is_on);
+        (!offline)
+            .then(|| Self { endpoint: endpoint.trim_end_matches('/').into(), token: variable("HF_TOKEN") })
     }
-    let response = request.send().and_then(|response| response.error_for_status());
-    let body = response.map_err(reqwest::Error::without_url)?.take(CONFIG_BYTES);
+
+    pub fn open(&self, repo: &str, file: &str, timeout: Duration) -> Result<reqwest::blocking::Response> {
+        let client = reqwest::blocking::Client::builder().timeout(timeout).build()?;
+        let mut request = client.get(format!("{}/{repo}/resolve/main/{file}", self.endpoint));
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        let response = request.send().and_then(|response| response.error_for_status());
+        Ok(response.map_err(reqwest::Error::without_url)?)
+    }
+}
+
+fn fetch(access: &Access, repo: &str) -> Result<Tokens> {
+    let body = access.open(repo, "config.json", TIMEOUT)?.take(CONFIG_BYTES);
     let config: Value =
         serde_json::from_reader(std::io::BufReader::new(body)).context("config.json isn't JSON")?;
     // In a multimodal model, the top level may describe the vision part.

@@ -30,6 +30,8 @@ mod sources;
 mod api;
 mod clock;
 mod config;
+#[cfg(feature = "embeddings")]
+mod embeddings;
 mod history;
 mod hub;
 mod kafka;
@@ -40,5 +42,9 @@ mod standalone;
 mod cli;
 mod daemon;
 mod fleet;
+
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 
 pub use cli::run;

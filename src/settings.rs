@@ -78,6 +78,8 @@ pub struct Quality {
     pub contamination_weight: Share,
     pub freshness_weight: Share,
     pub similarity: Share,
+    pub embedding_model: Option<String>,
+    pub embedding_similarity: Share,
     pub least_tokens: Tokens,
     pub default_importance: Share,
     pub lifetime_seconds: u32,

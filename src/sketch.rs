@@ -5,11 +5,14 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_bytes::ByteBuf;
 
+use crate::settings;
+
 pub const TOPIC_WORDS: usize = 12;
 /// `said` and `held` together. With this many, 200 chunks fit in 64 KiB of state.
 pub const TERMS: usize = 40;
 pub const SENTENCES: usize = 32;
 pub const SENTENCE_WORDS: usize = 24;
+pub const DIMENSIONS: usize = 1024;
 
 const PREFIX: &str = "v1:";
 
@@ -26,6 +29,34 @@ pub struct Sketch {
     pub gist: Gist,
     /// All the sentences, or an even sample, each with its weight. Used once and not stored.
     pub sentences: Vec<(u32, Words)>,
+    /// With an embedding model: one for each of `sentences`, or for a task one for the whole.
+    pub meanings: Vec<Meaning>,
+}
+
+/// What relevance is judged against.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub words: Words,
+    meaning: Option<Meaning>,
+}
+
+/// An embedding, scaled to signed bytes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Meaning(ByteBuf);
+
+impl Meaning {
+    pub fn of(embedding: &[f32]) -> Self {
+        let largest = embedding.iter().fold(f32::MIN_POSITIVE, |largest, x| largest.max(x.abs()));
+        Self(Vec::from_iter(embedding.iter().map(|x| (x / largest * 127.0).round() as i8 as u8)).into())
+    }
+
+    fn cosine(&self, other: &Self) -> f64 {
+        let dot = |a: &Self, b: &Self| {
+            let products = a.0.iter().zip(b.0.iter()).map(|(a, b)| i32::from(*a as i8) * i32::from(*b as i8));
+            f64::from(products.sum::<i32>())
+        };
+        dot(self, other) / (dot(self, self) * dot(other, other)).sqrt().max(1.0)
+    }
 }
 
 /// The part of a sketch that is stored with its chunk.
@@ -38,12 +69,19 @@ pub struct Gist {
 }
 
 impl Sketch {
-    /// The share of the text in sentences that are more similar than `threshold` to `topic`.
-    pub fn relevant_share(&self, topic: &Words, threshold: f64) -> Option<f64> {
+    pub fn topic(&self) -> Topic {
+        Topic { words: self.gist.topic.clone(), meaning: self.meanings.first().cloned() }
+    }
+
+    /// The share of the text in sentences that are close to `topic`, in words or in meaning.
+    pub fn relevant_share(&self, topic: &Topic, rules: &settings::Quality) -> Option<f64> {
         let (mut relevant, mut total) = (0.0, 0.0);
-        for (weight, words) in &self.sentences {
+        for (number, (weight, words)) in self.sentences.iter().enumerate() {
+            let meanings = self.meanings.get(number).zip(topic.meaning.as_ref());
             total += f64::from(*weight);
-            if words.similarity(topic) > threshold {
+            if words.similarity(&topic.words) > *rules.similarity
+                || meanings.is_some_and(|(a, b)| a.cosine(b) > *rules.embedding_similarity)
+            {
                 relevant += f64::from(*weight);
             }
         }
@@ -56,19 +94,22 @@ impl std::str::FromStr for Sketch {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let encoded = text.strip_prefix(PREFIX).ok_or("expected a sketch of version 1, starting with v1:")?;
         let bytes = STANDARD.decode(encoded).or(Err("expected base64 after v1:"))?;
-        let (gist, sentences): (Gist, Vec<(u32, Words)>) =
+        let (gist, sentences, meanings): (Gist, Vec<(u32, Words)>, Vec<Meaning>) =
             rmp_serde::from_slice(&bytes).or(Err("expected a sketch, but this one is damaged"))?;
         let fits = gist.topic.len() <= TOPIC_WORDS
             && gist.said.len() + gist.held.len() <= TERMS
-            && sentences.len() <= SENTENCES
+            && sentences.len().max(meanings.len()) <= SENTENCES
+            && meanings.iter().all(|meaning| meaning.0.len() <= DIMENSIONS)
             && sentences.iter().all(|(_, words)| words.len() <= SENTENCE_WORDS);
-        fits.then_some(Self { gist, sentences }).ok_or("expected a sketch within the format's limits")
+        fits.then_some(Self { gist, sentences, meanings })
+            .ok_or("expected a sketch within the format's limits")
     }
 }
 
 impl Serialize for Sketch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let bytes = rmp_serde::to_vec(&(&self.gist, &self.sentences)).map_err(serde::ser::Error::custom)?;
+        let bytes = rmp_serde::to_vec(&(&self.gist, &self.sentences, &self.meanings))
+            .map_err(serde::ser::Error::custom)?;
         serializer.serialize_str(&(PREFIX.to_owned() + &STANDARD.encode(bytes)))
     }
 }

@@ -90,7 +90,10 @@ impl Standalone {
                         .for_each(|(reply, refused)| _ = reply.send(Ok(refused)));
                 }
                 Err(error) => {
-                    let cause = format!("can't write to {}: {error}", self.config.standalone.path.display());
+                    let cause = format!(
+                        "can't write to {} (is its disk full?): {error}",
+                        self.config.standalone.path.display()
+                    );
                     replies.into_iter().for_each(|reply| _ = reply.send(Err(cause.clone())));
                     failure = Some(cause);
                     self.stats.add(Counter::Aborts, 1);

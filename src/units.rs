@@ -88,7 +88,7 @@ impl Timestamp {
     /// The year 2200, safely inside what ClickHouse can store.
     const END: i64 = 7_258_118_400_000;
     /// As seconds this is the year 5138 and as milliseconds 1973, so it tells the two apart.
-    const FIRST_IN_MILLIS: f64 = 1e11;
+    pub const FIRST_IN_MILLIS: f64 = 1e11;
 
     pub fn plus_seconds(self, seconds: u32) -> Self {
         Self(self.0.saturating_add(i64::from(seconds) * 1000))

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod compare;
+mod dead_letters;
 mod demo;
 mod input;
 mod offline;
@@ -43,6 +44,7 @@ enum Command {
     Plan(plan::Plan),
     Baseline(baseline::Baseline),
     Send(send::Send),
+    DeadLetters(dead_letters::DeadLetters),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -73,6 +75,7 @@ pub fn run() -> ExitCode {
 
 fn dispatch(Cli { command, config, format }: Cli) -> Result<()> {
     let config = load(config.as_deref())?;
+    config.scoring.quality.embedding_model.as_deref().map_or(Ok(()), use_embeddings)?;
     let is_daemon = matches!(command, Command::Serve(_) | Command::Demo(_));
     let _logs = (!is_daemon).then(|| Telemetry::start(&config.log, None)).transpose()?;
     match command {
@@ -81,8 +84,17 @@ fn dispatch(Cli { command, config, format }: Cli) -> Result<()> {
         Command::Replay(replay) => replay.run(&config, format),
         Command::Plan(plan) => plan.run(&config, format),
         Command::Baseline(baseline) => baseline.run(&config, format),
+        Command::DeadLetters(letters) => letters.run(&config, format),
         Command::Send(send) => send.run(config, format),
     }
+}
+
+#[cfg(feature = "embeddings")]
+use crate::embeddings::install as use_embeddings;
+
+#[cfg(not(feature = "embeddings"))]
+fn use_embeddings(_model: &str) -> Result<()> {
+    anyhow::bail!("scoring.quality.embedding_model needs a build with `--features embeddings`")
 }
 
 fn load(file: Option<&Path>) -> Result<Config> {

@@ -8,7 +8,7 @@ use super::{BadRecord, usage};
 use crate::digest;
 use crate::event::{Body, Cause, Compacted, Event, LlmCall, NewChunk, TaskStarted, ToolCall, Usage};
 use crate::limits;
-use crate::units::{TextHash, Tokens};
+use crate::units::{TextHash, Timestamp, Tokens};
 
 /// Each field is kept as it came, since one that an event's type doesn't use must not fail it.
 macro_rules! fields {
@@ -41,6 +41,16 @@ fields! {
 type Checked<T> = Result<T, BadRecord>;
 
 impl Fields {
+    /// Avro's times are always milliseconds, where a small number in JSON is seconds.
+    pub fn timed_in_millis(mut self) -> Self {
+        for time in [&mut self.timestamp, &mut self.modified_at] {
+            if let Some(millis) = time.as_f64().filter(|millis| *millis < Timestamp::FIRST_IN_MILLIS) {
+                *time = (millis / 1000.0).into();
+            }
+        }
+        self
+    }
+
     pub fn into_event(self) -> Checked<Event> {
         Ok(Event {
             body: self.body()?,

@@ -48,7 +48,9 @@ pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// Reads one event, telling the encoding from its first bytes.
 pub fn decode_event(bytes: &[u8]) -> Result<Event, BadRecord> {
     match bytes {
-        [0xc3, 0x01, ..] => avro::EVENT.decode::<Fields>(within_limit(bytes)?)?.into_event(),
+        [0xc3, 0x01, ..] => {
+            avro::EVENT.decode::<Fields>(within_limit(bytes)?)?.timed_in_millis().into_event()
+        }
         [0, _, _, _, _, ..] => {
             let remedy = "use Avro's single-object encoding, or JSON";
             Err(BadRecord::new(format!("Schema Registry framing isn't supported: {remedy}")))

@@ -12,7 +12,8 @@ fn decode(mut event: Value) -> Result<Event, BadRecord> {
 
 fn varied_events() -> Vec<Value> {
     let fixture = include_str!("../../tests/fixtures/events.jsonl").lines().map(|line| line.parse().unwrap());
-    fixture.chain((0..10).flat_map(|seed| random_events(seed, 200))).collect()
+    let early = json!({"type": "session_ended", "agent_id": "early", "timestamp": 100.5});
+    fixture.chain([early]).chain((0..10).flat_map(|seed| random_events(seed, 200))).collect()
 }
 
 #[test]

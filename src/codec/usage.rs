@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::BadRecord;
 use super::value::Field;
 use crate::event::Usage;
+use crate::limits;
 use crate::units::Tokens;
 
 /// Prompt counts that always include the cached part: OpenAI's chat API and its gateways, Gemini, Ollama.
@@ -100,12 +101,17 @@ pub fn read(usage: &Value) -> Result<Usage, BadRecord> {
 
     let thoughts = count(EXTRA_REASONING)?;
     let reasoning = count(INCLUDED_REASONING)?;
-    Ok(Usage {
+    let usage = Usage {
         input_tokens: if is_whole { prompt } else { prompt + extra_cached },
         cache_read_tokens: included_reads.max(extra_reads),
         cache_write_tokens: count(INCLUDED_WRITES)?.max(extra_writes),
         // Some providers spell it as included and leave it out.
         output_tokens: output + thoughts + if reasoning > output { reasoning } else { Tokens::ZERO },
         reasoning_tokens: reasoning + thoughts,
-    })
+    };
+    let limit = Tokens(limits::TOKENS);
+    if usage.input_tokens.max(usage.output_tokens) > limit {
+        return Err(BadRecord::at("usage", format!("its counts add up to more than {limit}")));
+    }
+    Ok(usage)
 }

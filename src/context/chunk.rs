@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Identity;
 use crate::event::{Kind, NewChunk, ToolCall};
 use crate::settings::Scoring;
-use crate::sketch::{Gist, Sketch, Words};
+use crate::sketch::{Gist, Sketch, Topic};
 use crate::units::{Timestamp, Tokens, hash};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -70,11 +70,11 @@ impl Relevance {
         Self { share: Permille::of(share), stated: false }
     }
 
-    fn judged(kind: Kind, sketch: Option<&Sketch>, topic: &Words, scoring: &Scoring) -> Option<Self> {
-        let sketch = sketch.filter(|_| kind != Kind::System && !topic.is_empty())?;
+    fn judged(kind: Kind, sketch: Option<&Sketch>, topic: &Topic, scoring: &Scoring) -> Option<Self> {
+        let sketch = sketch.filter(|_| kind != Kind::System && !topic.words.is_empty())?;
         let share = match kind {
             Kind::Task => 1.0,
-            _ => sketch.relevant_share(topic, *scoring.quality.similarity)?,
+            _ => sketch.relevant_share(topic, &scoring.quality)?,
         };
         Some(Self::inferred(share))
     }
@@ -82,17 +82,17 @@ impl Relevance {
     /// Its sentences are gone by now, so a chunk is judged as a whole, by its key words.
     pub(super) fn rejudged(
         chunk: &Chunk,
-        topic: &Words,
+        topic: &Topic,
         another_task: bool,
         scoring: &Scoring,
     ) -> Option<Self> {
         let stated = chunk.relevance.filter(|relevance| relevance.stated);
         if chunk.gist.topic.is_empty() || chunk.kind == Kind::System {
             chunk.relevance
-        } else if topic.is_empty() || (stated.is_some() && !another_task) {
+        } else if topic.words.is_empty() || (stated.is_some() && !another_task) {
             stated
         } else {
-            let similar = chunk.gist.topic.similarity(topic) > *scoring.quality.similarity;
+            let similar = chunk.gist.topic.similarity(&topic.words) > *scoring.quality.similarity;
             Some(Self::inferred(f64::from(u8::from(similar))))
         }
     }

@@ -4,11 +4,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::Timestamp;
 
+/// Events in a row from before a leap that show the leap, not them, to be wrong.
+const WITNESSES: u8 = 4;
+/// No agent pauses for a year, so one witness is enough against a longer leap.
+const ABSURD_SECONDS: u32 = 365 * 86_400;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Clock {
     pub now: Timestamp,
-    /// Where the clock stood before a leap that no second event has borne out.
-    leapt_from: Option<Timestamp>,
+    leap: Option<Leap>,
+}
+
+/// A jump forward that no second event has borne out. A session's first event is one too.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Leap {
+    from: Timestamp,
+    witnesses_needed: u8,
 }
 
 impl Clock {
@@ -17,18 +28,19 @@ impl Clock {
     /// One timestamp far in the future would make every later event late, and freeze the agent's
     /// score. So a leap of over `leap_seconds` is undone if events carry on from before it.
     pub fn advance(&mut self, at: Timestamp, leap_seconds: u32) -> i64 {
-        let before = self.now;
+        let (before, started) = (self.now, self.now != Timestamp::default());
         if at > before.plus_seconds(leap_seconds) {
-            self.leapt_from = Some(before);
+            let absurd = started && at > before.plus_seconds(ABSURD_SECONDS);
+            self.leap = Some(Leap { from: before, witnesses_needed: if absurd { 1 } else { WITNESSES } });
             self.now = at;
         } else if at >= before.minus_seconds(leap_seconds) {
-            self.leapt_from = None;
-            self.now = before.max(at);
-        } else if self.leapt_from.is_some_and(|from| at >= from) {
-            self.leapt_from = None;
-            self.now = at;
+            (self.now, self.leap) = (before.max(at), None);
+        } else if let Some(leap) = self.leap.as_mut().filter(|leap| at >= leap.from) {
+            leap.witnesses_needed -= 1;
+            if leap.witnesses_needed == 0 {
+                (self.now, self.leap) = (at, None);
+            }
         }
-        let started = before != Timestamp::default();
         if started { self.now.0 - before.0 } else { 0 }
     }
 }

@@ -6,7 +6,7 @@ use super::{Origin, Tracked, remember};
 use crate::event::{Event, Labels, TaskStarted};
 use crate::limits;
 use crate::models::ModelClues;
-use crate::sketch::Words;
+use crate::sketch::Topic;
 use crate::units::{Timestamp, hash};
 
 /// How many wrong chunks are remembered after they have left the context.
@@ -22,8 +22,7 @@ pub struct Identity {
     pub labels: Labels,
     pub model: ModelClues,
     pub task: Option<Task>,
-    /// The task's key words.
-    pub topic: Words,
+    pub topic: Topic,
     /// Hashed ids, so that what is derived from a wrong chunk later is still known to be wrong.
     pub wrong: Vec<u64>,
     tools: Vec<String>,

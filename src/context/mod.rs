@@ -26,6 +26,7 @@ use crate::event::{Body, Compacted, Event, Kind, LlmCall, NewChunk, TaskStarted,
 use crate::models::Models;
 use crate::report::WindowSummary;
 use crate::settings::Scoring;
+use crate::sketch::Sketch;
 use crate::units::{Timestamp, Tokens, hash};
 use chunk::Relevance;
 use clock::Clock;
@@ -224,10 +225,9 @@ impl Context {
 
     fn chunk(&mut self, new: &NewChunk, at: Timestamp, scoring: &Scoring) {
         // With no description, the first task chunk says what the task is.
-        let topic = new.sketch.as_ref().map(|sketch| &sketch.gist.topic);
-        let describes_task = new.kind == Kind::Task && self.identity.topic.is_empty();
-        if let Some(topic) = topic.filter(|topic| describes_task && !topic.is_empty()) {
-            self.identity.edit().topic = topic.clone();
+        let describes_task = new.kind == Kind::Task && self.identity.topic.words.is_empty();
+        if let Some(sketch) = new.sketch.as_ref().filter(|_| describes_task) {
+            self.identity.edit().topic = sketch.topic();
             self.rejudge(false, scoring);
         }
         self.add(Chunk::of(new, at, &self.identity, scoring), scoring);
@@ -284,7 +284,7 @@ impl Context {
         let another = previous.is_some_and(|task| task.id != started.task_id);
         let identity = self.identity.edit();
         identity.start_task(started, at);
-        let topic = started.sketch.as_ref().map(|sketch| sketch.gist.topic.clone());
+        let topic = started.sketch.as_ref().map(Sketch::topic);
         if another || topic.as_ref().is_some_and(|topic| *topic != identity.topic) {
             identity.topic = topic.unwrap_or_default();
             self.rejudge(another, scoring);

@@ -4,10 +4,12 @@ mod reads;
 mod terms;
 mod words;
 
+use std::sync::OnceLock;
+
 use serde_json::Value;
 
 use crate::event::{Kind, NewChunk, ToolCall};
-use crate::sketch::{self, Gist, Sketch};
+use crate::sketch::{self, Gist, Meaning, Sketch};
 use crate::units::{TextHash, Tokens};
 
 /// About right for English and code. Each agent's own counts correct it.
@@ -15,15 +17,21 @@ const BYTES_PER_TOKEN: usize = 4;
 /// Of a sketch's terms, how many a tool call's arguments may take.
 const ARGUMENT_TERMS: usize = 10;
 
+pub type Embedder = Box<dyn Fn(&str) -> Option<Vec<f32>> + Send + Sync>;
+
+/// Set at most once, before any text is read. A process has one model, and every reader shares it.
+pub static EMBEDDER: OnceLock<Embedder> = OnceLock::new();
+
 pub fn estimate(text: &str) -> Tokens {
     Tokens(text.len().div_ceil(BYTES_PER_TOKEN) as u64)
 }
 
 /// The sketch of a task's description, whose key words are drawn from all of its sentences.
 pub fn task(description: &str) -> Sketch {
-    let mut sketch = sketch(description, "");
-    sketch.gist.topic = words::topic(&words::sentences(description, usize::MAX));
-    sketch
+    let sentences = words::of(&words::sample(description, usize::MAX));
+    let held = terms::first(description, sketch::TERMS);
+    let gist = Gist { topic: words::topic(&sentences), held, ..Gist::default() };
+    Sketch { gist, sentences: Vec::new(), meanings: meanings([description]) }
 }
 
 pub fn chunk(chunk_id: String, kind: Kind, text: &str) -> NewChunk {
@@ -62,7 +70,8 @@ pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) 
 }
 
 fn sketch(text: &str, arguments: &str) -> Sketch {
-    let sentences = words::sentences(text, sketch::SENTENCES);
+    let sample = words::sample(text, sketch::SENTENCES);
+    let sentences = words::of(&sample);
     let said = terms::first(arguments, ARGUMENT_TERMS);
     let held = terms::first(text, sketch::TERMS - said.len());
     Sketch {
@@ -71,7 +80,15 @@ fn sketch(text: &str, arguments: &str) -> Sketch {
             .into_iter()
             .map(|(weight, words)| (weight, words.into_iter().collect()))
             .collect(),
+        meanings: meanings(sample.into_iter().map(|(_, sentence)| sentence)),
     }
+}
+
+/// None at all if any fails, which leaves the text to be judged by its words.
+fn meanings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<Meaning> {
+    let embedded =
+        |embed: &Embedder| texts.into_iter().map(|text| Some(Meaning::of(&embed(text)?))).collect();
+    EMBEDDER.get().and_then(embedded).unwrap_or_default()
 }
 
 fn gather_strings(value: &Value, text: &mut String) {

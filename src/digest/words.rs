@@ -20,20 +20,24 @@ const COMMON: &str = "about after all also and any are because been before being
     what when where which while who why will with would you your";
 
 /// Each sentence or line, weighted by its length. Past `most`, an even sample by position.
-pub fn sentences(text: &str, most: usize) -> Vec<Sentence> {
+pub fn sample(text: &str, most: usize) -> Vec<(u32, &str)> {
     let all = Vec::from_iter(split(text).filter(|sentence| !sentence.is_empty()));
     if all.len() <= most {
-        return all.iter().map(|sentence| (sentence.len() as u32, words(sentence))).collect();
+        return all.into_iter().map(|sentence| (sentence.len() as u32, sentence)).collect();
     }
     let total: usize = all.iter().map(|sentence| sentence.len()).sum();
     let marks_before = |position: usize| (position * most + total / 2) / total;
     let mut position = 0;
-    let sampled = all.iter().filter_map(|sentence| {
+    let sampled = all.into_iter().filter_map(|sentence| {
         let marks = marks_before(position + sentence.len()) - marks_before(position);
         position += sentence.len();
-        (marks > 0).then(|| (marks as u32, words(sentence)))
+        (marks > 0).then_some((marks as u32, sentence))
     });
     sampled.collect()
+}
+
+pub fn of(sample: &[(u32, &str)]) -> Vec<Sentence> {
+    sample.iter().map(|(weight, sentence)| (*weight, words(sentence))).collect()
 }
 
 fn split(text: &str) -> impl Iterator<Item = &str> {
@@ -129,7 +133,7 @@ mod tests {
     #[test]
     fn a_sample_keeps_the_proportions_of_a_long_text() {
         let text = "alpha line\n".repeat(750) + &"omega line\n".repeat(250);
-        let sample = sentences(&text, 32);
+        let sample = of(&sample(&text, 32));
         let alphas = sample.iter().filter(|(_, found)| *found == words("alpha line"));
         assert_eq!((alphas.count(), sample.len()), (24, 32));
     }

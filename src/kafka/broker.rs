@@ -49,7 +49,11 @@ impl Broker {
                 cluster.name(&format!("{}.{worker}", Self::GROUP)),
             ),
             input,
-            state: cluster.consumer("restore", Quiet::default(), &[("auto.offset.reset", "earliest")])?,
+            state: cluster.consumer(
+                "restore",
+                Quiet::default(),
+                &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")],
+            )?,
             events_topic,
             state_topic,
         })
@@ -140,7 +144,7 @@ pub fn survive(error: KafkaError, topic: &str) -> Result<()> {
     Ok(())
 }
 
-fn list(topic: &str, offsets: impl IntoIterator<Item = (PartitionId, At)>) -> Result<TopicPartitionList> {
+pub fn list(topic: &str, offsets: impl IntoIterator<Item = (PartitionId, At)>) -> Result<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     offsets
         .into_iter()
@@ -148,7 +152,7 @@ fn list(topic: &str, offsets: impl IntoIterator<Item = (PartitionId, At)>) -> Re
     Ok(list)
 }
 
-fn offset(list: &TopicPartitionList, topic: &str, partition: PartitionId) -> Option<Offset> {
+pub fn offset(list: &TopicPartitionList, topic: &str, partition: PartitionId) -> Option<Offset> {
     match list.find_partition(topic, partition)?.offset() {
         At::Offset(offset) => Some(offset),
         _ => None,

@@ -133,8 +133,13 @@ impl Quiet {
 }
 
 impl ClientContext for Quiet {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!(facility, "librdkafka: {message}");
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // This is the only word we get that retention has overtaken a reader.
+        if facility == "OFFSET" && level as u8 <= RDKafkaLogLevel::Warning as u8 {
+            tracing::warn!("records may have been deleted unread: {message}");
+        } else {
+            tracing::debug!(facility, "librdkafka: {message}");
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

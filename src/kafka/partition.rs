@@ -36,6 +36,7 @@ pub struct Partition {
     outbox: Vec<Outgoing>,
     outbox_bytes: usize,
     tally: Tally,
+    dead_letters: u64,
 }
 
 impl Partition {
@@ -50,6 +51,7 @@ impl Partition {
             outbox: Vec::new(),
             outbox_bytes: 0,
             tally: Tally::default(),
+            dead_letters: 0,
         }
     }
 
@@ -61,7 +63,16 @@ impl Partition {
         (self.next_offset, self.caught_up) = (record.offset + 1, false);
         self.clock = self.clock.max(arrival);
         if let Err(cause) = self.score(&record, arrival, room, shop) {
-            tracing::debug!(partition = record.partition, offset = record.offset, "dead letter: {cause}");
+            self.dead_letters += 1;
+            // Ever more seldom, so that a flood of them doesn't become one in the log.
+            if self.dead_letters.is_power_of_two() {
+                tracing::warn!(
+                    partition = self.id,
+                    offset = record.offset,
+                    so_far = self.dead_letters,
+                    "dead letter: {cause}"
+                );
+            }
             self.tally.add(Counter::DeadLetters);
             self.send(dead_letter::of(record, &shop.events_topic, &cause));
         }

@@ -2,7 +2,13 @@
 //!
 //! Tests that need servers are ignored by plain `cargo test`; `scripts/test` runs them.
 
+#[cfg(feature = "embeddings")]
+mod embeddings;
+mod faults;
+mod hub;
 mod kafka;
 mod offline;
+mod recovery;
 mod standalone;
 mod support;
+mod telemetry;

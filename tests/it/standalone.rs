@@ -84,6 +84,29 @@ fn a_kill_after_each_event_loses_nothing_that_was_acknowledged() {
 }
 
 #[test]
+fn a_disk_that_takes_no_more_is_a_clear_error_and_loses_nothing() {
+    let home = Home::new();
+    let mut cramped = Command::new("bash");
+    cramped.args(["-c", r#"trap '' XFSZ; ulimit -f 400; exec "$0" "$@""#]).arg(rotwatch().get_program());
+    let daemon =
+        Daemon::spawn(cramped.arg("serve").env_clear().env("PATH", env!("PATH")).current_dir(&home.0));
+    let event = |number: u32| {
+        lines([
+            &json!({"type": "llm_call", "agent_id": "a", "timestamp": 1_772_355_600 + number, "input_tokens": 9}),
+        ])
+    };
+    let refused = (0..1000).find(|number| daemon.post("/v1/events", event(*number)).0 != 200).unwrap();
+    let (status, answer) = daemon.post("/v1/events", event(refused));
+    assert_eq!(status, 503);
+    assert_contains(answer["error"].as_str().unwrap(), "can't write to rotwatch.db (is its disk full?)");
+    eventually("it to say so", || (daemon.get("/readyz").0 == 503).then_some(()));
+    drop(daemon);
+
+    assert_eq!(home.serve().post("/v1/events", event(refused)).0, 200);
+    assert_same_reports(home.reports(), replay(&String::from_iter((0..=refused).map(event))));
+}
+
+#[test]
 fn a_bad_event_is_named_by_line_and_field_and_its_neighbours_are_scored() {
     let home = Home::new();
     let daemon = home.serve();

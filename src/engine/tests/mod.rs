@@ -1,7 +1,11 @@
 //! Scenarios, written as the events that users send and checked on the reports that they get.
 
+mod headline;
+mod lenses;
 mod random;
 mod size;
+mod storage;
+mod triggers;
 
 use std::sync::{Arc, LazyLock};
 

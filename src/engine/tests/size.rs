@@ -85,13 +85,15 @@ fn output_that_overtakes_its_call_is_still_projected() {
 
 #[test]
 fn one_timestamp_far_in_the_future_does_not_freeze_the_agent() {
-    let wild = || json!({"timestamp": "2150-01-01T00:00:00Z"});
-    for events in
-        [[call(1000), call(2000).with(wild()), call(3000)], [call(1000).with(wild()), call(2000), call(3000)]]
-    {
-        let run = Run::of(events);
-        assert_eq!((sizes(&run), run.last().timestamp), (vec![1000, 2000, 3000], START.plus_seconds(10)));
-    }
+    let sizes_with = |position: usize, wild: &str| {
+        let mut events = [1, 2, 3, 4, 5, 6].map(call);
+        events[position]["timestamp"] = wild.into();
+        sizes(&Run::of(events))
+    };
+    assert_eq!(sizes_with(1, "2150-01-01T00:00:00Z"), [1, 2, 3, 4, 5, 6]);
+    // These could be right, and what follows them late, so it takes more to overturn them.
+    assert_eq!(sizes_with(1, "2026-04-01T00:00:00Z"), [1, 2, 2, 2, 2, 6]);
+    assert_eq!(sizes_with(0, "2150-01-01T00:00:00Z"), [1, 1, 1, 1, 5, 6]);
 }
 
 #[test]

@@ -1,4 +1,6 @@
 mod daemon;
+mod mock;
+mod proxy;
 mod servers;
 
 use std::io::Write;
@@ -9,6 +11,8 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub use daemon::Daemon;
+pub use mock::Mock;
+pub use proxy::{Line, Proxy};
 pub use servers::{Deployment, Record};
 
 pub const FIXTURES: [&str; 4] = ["events.jsonl", "claude-code.jsonl", "codex.jsonl", "mini-swe-agent.json"];

@@ -1,0 +1,197 @@
+//! The real worker on a simulated cluster, under seeded faults. The oracle is one undisturbed engine.
+
+mod cluster;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Result, ensure};
+
+use super::log::{Outgoing, Topic};
+use super::partition::Checkpoint;
+use super::{Shop, Worker, home_of};
+use crate::codec::{Encoding, decode_event};
+use crate::engine::tests::{START, random_events, rules};
+use crate::engine::{Applied, Engine};
+use crate::observe::Stats;
+use cluster::{Cluster, Connection, Killed, PARTITIONS};
+
+const SCHEDULES: u64 = 2000;
+const DAY_SECONDS: u32 = 86_400;
+
+/// Ways to break the protocol on purpose, to show that the simulation notices.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Sabotage {
+    AbortedOutputIsDropped,
+    UnknownIsTakenForAborted,
+    RevocationIsIgnored,
+    RestoreReadsAbortedState,
+    RestoreSkipsOpenTransactions,
+}
+
+struct Workload {
+    input: Vec<Outgoing>,
+    reports: Vec<Vec<u8>>,
+    unreadable: usize,
+}
+
+static WORKLOADS: LazyLock<Vec<Workload>> = LazyLock::new(|| (0..20).map(Workload::new).collect());
+
+impl Workload {
+    fn new(seed: u64) -> Self {
+        let (mut engine, mut input, mut reports) = (Engine::new(rules("")), Vec::new(), Vec::new());
+        for event in random_events(seed, 30) {
+            let event = decode_event(event.to_string().as_bytes()).unwrap();
+            // One agent's producer hashes keys in another way.
+            let partition =
+                (home_of(&event, PARTITIONS) + i32::from(event.agent_id == "agent-0")) % PARTITIONS;
+            input.push(Outgoing::new(
+                Topic::Events,
+                Some(partition),
+                Vec::new(),
+                Some(Encoding::Json.event(&event)),
+            ));
+            if let Applied::Reported(report) = engine.apply(&event, START, true).unwrap() {
+                reports.push(*report);
+            }
+        }
+        reports.extend(engine.expire(START.plus_seconds(DAY_SECONDS), usize::MAX));
+        let unreadable =
+            [7, 19].map(|at| input.insert(at, Outgoing::new(Topic::Events, Some(0), Vec::new(), None))).len();
+        reports.sort_by(|a, b| a.agent_id.cmp(&b.agent_id));
+        Self {
+            input,
+            reports: reports.iter().map(|report| Encoding::Json.report(report)).collect(),
+            unreadable,
+        }
+    }
+}
+
+struct Simulation {
+    cluster: Rc<RefCell<Cluster>>,
+    shop: Arc<Shop>,
+    workers: Vec<(usize, Worker<Connection>)>,
+}
+
+impl Simulation {
+    fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+        let shop = Shop {
+            rules: rules(""),
+            stats: Stats::new(),
+            encoding: Encoding::Json,
+            events_topic: "events".into(),
+            group: "score".into(),
+            partitions: PARTITIONS,
+            commit_ms: 100,
+            sessions_per_worker: usize::MAX,
+            skip_expired_events: false,
+        };
+        Self {
+            cluster: Rc::new(Cluster::new(seed, START, sabotage).into()),
+            shop: shop.into(),
+            workers: Vec::new(),
+        }
+    }
+
+    /// Something happens to the group, perhaps, and then one worker takes a step.
+    fn step(&mut self) -> Result<()> {
+        let roll = |below: usize| self.cluster.borrow_mut().rng.usize(..below);
+        if self.workers.is_empty() || (self.workers.len() < 3 && roll(10) == 0) {
+            let connection = Connection::join(&self.cluster);
+            let (member, pulse) = (connection.member, self.shop.stats.pulse("score", true));
+            self.workers
+                .push((member, Worker::new(connection, Arc::clone(&self.shop), pulse, member as u64)));
+        }
+        let (chosen, accident) = (roll(self.workers.len()), roll(30));
+        let (member, worker) = &mut self.workers[chosen];
+        let mut cluster = self.cluster.borrow_mut();
+        match accident {
+            0 if cluster.faults => cluster.evict(*member),
+            1 | 2 if cluster.faults => cluster.revoke(),
+            3 => cluster.compact(),
+            _ => {}
+        }
+        let killed = cluster.faults && accident == 4;
+        cluster.assign();
+        drop(cluster);
+        match if killed { Err(Killed.into()) } else { worker.step() } {
+            Err(error) if error.is::<Killed>() => {
+                self.cluster.borrow_mut().evict(self.workers.remove(chosen).0)
+            }
+            other => other?,
+        }
+        Ok(())
+    }
+
+    /// Goes on through some more faults, and then without them until `done`.
+    fn settle(&mut self, done: impl Fn(&Cluster) -> bool) -> Result<()> {
+        for step in 0..2000 {
+            self.cluster.borrow_mut().faults = step < 20;
+            if step > 20 && step % 5 == 0 && done(&self.cluster.borrow()) {
+                return Ok(());
+            }
+            self.step()?;
+        }
+        anyhow::bail!("the workers never finished")
+    }
+
+    fn run(mut self, workload: &Workload) -> Result<()> {
+        for record in &workload.input {
+            self.cluster.borrow_mut().append(record, None);
+            let steps = self.cluster.borrow_mut().rng.u8(..4);
+            (0..steps).try_for_each(|_| self.step())?;
+        }
+        self.settle(Cluster::is_drained)?;
+        self.cluster.borrow_mut().pass(i64::from(DAY_SECONDS) * 1000);
+        self.settle(|cluster| {
+            cluster.is_drained() && (0..PARTITIONS).all(|partition| is_erased(cluster, partition))
+        })?;
+
+        let cluster = self.cluster.borrow();
+        let mut reports = cluster.committed(Topic::Reports, 0);
+        reports.sort_by(|a, b| a.key.cmp(&b.key));
+        let same = reports.iter().filter_map(|record| record.value.as_ref()).eq(&workload.reports);
+        ensure!(same, "{} reports differ from the {} expected", reports.len(), workload.reports.len());
+        ensure!(
+            cluster.committed(Topic::DeadLetters, 0).len() == workload.unreadable,
+            "the dead letters differ"
+        );
+        Ok(())
+    }
+}
+
+fn is_erased(cluster: &Cluster, partition: i32) -> bool {
+    let records = cluster.committed(Topic::State, partition).into_iter();
+    let latest = BTreeMap::from_iter(records.map(|record| (record.key, record.value)));
+    latest.iter().all(|(key, value)| value.is_none() || key.as_deref() == Some(Checkpoint::KEY))
+}
+
+fn first_failure(sabotage: Option<Sabotage>) -> Option<(u64, anyhow::Error)> {
+    (0..SCHEDULES).find_map(|seed| {
+        let workload = &WORKLOADS[seed as usize % WORKLOADS.len()];
+        Some((seed, Simulation::new(seed, sabotage).run(workload).err()?))
+    })
+}
+
+#[test]
+fn no_schedule_of_faults_loses_repeats_or_reorders_a_report() {
+    if let Some((seed, error)) = first_failure(None) {
+        panic!("seed {seed}: {error:#}");
+    }
+}
+
+#[test]
+fn the_simulation_catches_a_broken_abort_path_or_restore() {
+    use Sabotage::*;
+    for sabotage in [
+        AbortedOutputIsDropped,
+        UnknownIsTakenForAborted,
+        RevocationIsIgnored,
+        RestoreReadsAbortedState,
+        RestoreSkipsOpenTransactions,
+    ] {
+        assert!(first_failure(Some(sabotage)).is_some(), "{sabotage:?} went unnoticed");
+    }
+}
