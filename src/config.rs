@@ -14,7 +14,7 @@ use serde::Deserialize;
 use crate::codec::Encoding;
 use crate::engine::Rules;
 use crate::models::CustomModel;
-use crate::policy::Policy;
+use crate::policy::{Policy, Scope};
 use crate::settings::Scoring;
 
 const DEFAULTS: &str = include_str!("../config/default.toml");
@@ -31,6 +31,7 @@ pub struct Config {
     pub history: History,
     pub limits: Limits,
     pub log: Log,
+    pub trigger: Trigger,
     #[serde(default)]
     pub model: Vec<CustomModel>,
     #[serde(default)]
@@ -42,6 +43,8 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub struct Http {
     pub listen: String,
+    pub read_token: Option<Secret>,
+    pub ingest_token: Option<Secret>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -118,6 +121,28 @@ pub struct Log {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trigger {
+    pub secret: Option<Secret>,
+    pub max_per_minute: NonZeroU32,
+    pub timeout_seconds: NonZeroU32,
+    pub tries: NonZeroU32,
+    #[serde(default)]
+    pub route: Vec<Route>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    #[serde(default, rename = "match")]
+    pub scope: Scope,
+    /// A URL may hold a token.
+    pub webhook: Option<Secret>,
+    pub secret: Option<Secret>,
+    pub command: Option<Vec<String>>,
 }
 
 #[derive(Clone, Deserialize)]

@@ -73,7 +73,7 @@ impl Daemon {
             roles: JoinSet::new(),
             supports: JoinSet::new(),
         };
-        daemon.stop_on_signals()?;
+        stop_on_signals(&daemon.stop)?;
 
         let mut rules = config.rules()?;
         rules.models.hub = HuggingFace::from_environment(false);
@@ -82,24 +82,16 @@ impl Daemon {
             None => daemon.start_standalone(config, roles, rules.into())?,
         }
 
-        let router =
-            api::router(Services { stats: Arc::clone(&daemon.stats), ingest: daemon.ingest.clone() });
+        let router = api::router(Services {
+            stats: Arc::clone(&daemon.stats),
+            ingest: daemon.ingest.clone(),
+            file: Cluster::new(&config.kafka).is_none().then(|| config.standalone.path.clone()),
+        });
         let server =
             axum::serve(listener, router).with_graceful_shutdown(daemon.stop.clone().cancelled_owned());
         daemon.roles.spawn(async { Ok(server.await?) });
         tracing::info!(instance = daemon.instance, "listening on http://{address}");
         Ok(daemon)
-    }
-
-    fn stop_on_signals(&self) -> Result<()> {
-        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-            let (mut signals, stop) = (signal(kind)?, self.stop.clone());
-            tokio::spawn(async move {
-                signals.recv().await;
-                stop.cancel();
-            });
-        }
-        Ok(())
     }
 
     fn start_standalone(&mut self, config: &Config, roles: &[Role], rules: Arc<Rules>) -> Result<()> {
@@ -233,8 +225,19 @@ impl Daemon {
     }
 }
 
+pub fn stop_on_signals(stop: &CancellationToken) -> Result<()> {
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(())
+}
+
 /// Waits out an outage. Returns None if we were stopped first.
-async fn patiently<T, F>(
+pub async fn patiently<T, F>(
     pulse: &Pulse,
     stop: &CancellationToken,
     attempt: impl Fn() -> F,

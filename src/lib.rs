@@ -37,6 +37,7 @@ mod hub;
 mod kafka;
 mod observe;
 mod standalone;
+mod trigger;
 
 // Wiring.
 mod cli;

@@ -1,6 +1,7 @@
 //! The HTTP routes.
 
 mod events;
+pub mod feed;
 mod probes;
 
 use std::sync::Arc;
@@ -21,15 +22,20 @@ pub struct Services {
     pub stats: Arc<Stats>,
     /// None without the `api` role, when only the probes answer.
     pub ingest: Option<Ingest>,
+    /// A standalone daemon's.
+    pub file: Option<std::path::PathBuf>,
 }
 
-pub fn router(Services { stats, ingest }: Services) -> Router {
+pub fn router(Services { stats, ingest, file }: Services) -> Router {
     let mut router = Router::new()
         .route("/healthz", get(probes::alive))
         .route("/readyz", get(probes::ready))
         .with_state(Arc::clone(&stats));
     if let Some(ingest) = ingest {
         router = router.route("/v1/events", post(events::receive).with_state((ingest, stats)));
+    }
+    if let Some(file) = file {
+        router = router.route("/v1/reports", feed::route(file));
     }
     router
         .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))

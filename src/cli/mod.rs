@@ -4,6 +4,7 @@ mod baseline;
 mod compare;
 mod dead_letters;
 mod demo;
+mod hook;
 mod input;
 mod offline;
 mod plan;
@@ -11,13 +12,14 @@ mod replay;
 mod send;
 mod serve;
 mod timeline;
+mod trigger;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::config::Config;
 use crate::observe::Telemetry;
@@ -45,6 +47,8 @@ enum Command {
     Baseline(baseline::Baseline),
     Send(send::Send),
     DeadLetters(dead_letters::DeadLetters),
+    Trigger(trigger::Trigger),
+    Hook(hook::Hook),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -55,7 +59,15 @@ enum Format {
 
 /// Runs the `rotwatch` command with this process's arguments.
 pub fn run() -> ExitCode {
-    match dispatch(Cli::parse()) {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if hook::is_meant(Cli::command()) => {
+            _ = error.print();
+            return ExitCode::SUCCESS;
+        }
+        Err(error) => error.exit(),
+    };
+    match dispatch(cli) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever read our output, such as `head`, has seen enough.
         Err(error)
@@ -74,6 +86,10 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(Cli { command, config, format }: Cli) -> Result<()> {
+    if let Command::Hook(hook) = command {
+        hook.run(config.as_deref());
+        return Ok(());
+    }
     let config = load(config.as_deref())?;
     config.scoring.quality.embedding_model.as_deref().map_or(Ok(()), use_embeddings)?;
     let is_daemon = matches!(command, Command::Serve(_) | Command::Demo(_));
@@ -86,6 +102,8 @@ fn dispatch(Cli { command, config, format }: Cli) -> Result<()> {
         Command::Baseline(baseline) => baseline.run(&config, format),
         Command::DeadLetters(letters) => letters.run(&config, format),
         Command::Send(send) => send.run(config, format),
+        Command::Trigger(trigger) => trigger.run(config, format),
+        Command::Hook(_) => unreachable!("the hook loads its own settings, so that bad ones can't fail it"),
     }
 }
 

@@ -5,6 +5,7 @@
 #[cfg(feature = "embeddings")]
 mod embeddings;
 mod faults;
+mod hook;
 mod hub;
 mod kafka;
 mod offline;
@@ -12,3 +13,4 @@ mod recovery;
 mod standalone;
 mod support;
 mod telemetry;
+mod trigger;
