@@ -126,6 +126,17 @@ impl Alerts {
         }
     }
 
+    /// After an eviction, filling the window again is a rise and not the same crisis going on.
+    pub fn relieve(&mut self, findings: &[Finding]) {
+        for alert in &mut self.0 {
+            let still_critical =
+                |finding: &Finding| finding.signal == alert.signal && finding.priority == Priority::Critical;
+            if !findings.iter().any(still_critical) {
+                alert.peak = alert.peak.min(Priority::High);
+            }
+        }
+    }
+
     /// Takes word of what became of the recommendation `about`.
     pub fn settle(&mut self, session: &str, about: &str, verdict: Verdict, now: Timestamp, rules: &Triggers) {
         let numbered = about.strip_prefix(session).and_then(|rest| rest.split('-').nth(1));

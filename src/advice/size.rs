@@ -76,7 +76,7 @@ fn size_is_known(case: &Case) -> bool {
     let activity = &case.context.activity;
     let model_is_yet_to_be_named =
         activity.ledger.llm_calls == 0 && case.standard.model.source == WindowSource::Assumed;
-    !activity.size.is_unconfirmed() && !model_is_yet_to_be_named
+    !activity.size.is_unconfirmed(case.standard.model.window) && !model_is_yet_to_be_named
 }
 
 fn window_phrase(case: &Case) -> String {

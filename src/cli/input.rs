@@ -1,5 +1,6 @@
 //! The files named on the command line, as one stream of events, with progress and problems shown.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::timeline::printable;
 use crate::event::{Body, Event};
 use crate::sources::{Item, Reader};
-use crate::units::Tokens;
+use crate::units::{Tokens, hash};
 use crate::{files, limits};
 
 /// A job shorter than this shows no progress.
@@ -44,6 +45,8 @@ pub struct Place<'a> {
 pub struct Reading<'a> {
     inputs: &'a Inputs,
     paths: Vec<PathBuf>,
+    /// How many of them have each name.
+    stems: HashMap<String, usize>,
     bar: ProgressBar,
     problems: std::cell::Cell<usize>,
 }
@@ -63,7 +66,9 @@ impl Inputs {
         }
         let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes}, {eta} left")?;
         let bar = ProgressBar::with_draw_target(Some(bytes), ProgressDrawTarget::hidden()).with_style(style);
-        Ok(Reading { inputs: self, paths, bar, problems: 0.into() })
+        let mut stems = HashMap::new();
+        paths.iter().for_each(|path| *stems.entry(stem(path)).or_default() += 1);
+        Ok(Reading { inputs: self, paths, stems, bar, problems: 0.into() })
     }
 }
 
@@ -98,7 +103,7 @@ impl Reading<'_> {
                 Box::new(File::open(file).with_context(unreadable)?)
             };
             let input = files::decoded(self.bar.wrap_read(input)).with_context(unreadable)?;
-            for item in Reader::new(input, &agent_name(file)) {
+            for item in Reader::new(input, &self.agent_name(file)) {
                 match item.with_context(unreadable)? {
                     Item::Event { line, event } => take(self.overridden(*event), Place { file, line })?,
                     Item::Bad { line, why } => self.reject(Place { file, line }, &why),
@@ -119,6 +124,16 @@ impl Reading<'_> {
         }
         self.bar.finish_and_clear();
         Ok(())
+    }
+
+    /// For a transcript that doesn't name its agent. Files of one name are told apart by their paths.
+    fn agent_name(&self, file: &Path) -> String {
+        let name = stem(file);
+        if self.stems[&name] == 1 {
+            name
+        } else {
+            format!("{name}-{:08x}", hash(&file.to_string_lossy()) >> 32)
+        }
     }
 
     fn overridden(&self, mut event: Event) -> Event {
@@ -156,8 +171,7 @@ impl Reading<'_> {
     }
 }
 
-/// For a transcript that doesn't name its agent.
-fn agent_name(file: &Path) -> String {
+fn stem(file: &Path) -> String {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let stem = EXTENSIONS
         .iter()

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::io::{Write, stdout};
 
 use anyhow::{Context as _, Result};
@@ -29,13 +30,19 @@ pub struct Plan {
 impl Plan {
     pub fn run(self, config: &Config, format: Format) -> Result<()> {
         let (reading, mut offline) = (self.inputs.open()?, Offline::new(config, &self.inputs)?);
-        let mut chosen = None;
+        let (mut chosen, mut endings) = (None, HashMap::new());
         reading.each(|event, place| {
-            // Its end would empty the context.
-            if matches!(event.body, Body::SessionEnded { .. }) {
-                return Ok(());
+            // An end would empty the context, so it waits to see whether the session starts again.
+            let session = (event.agent_id.clone(), event.session_id.clone());
+            match event.body {
+                Body::SessionEnded { .. } => _ = endings.insert(session, event.clone()),
+                Body::RecommendationResult { .. } => {}
+                _ => endings
+                    .remove(&session)
+                    .iter()
+                    .chain([&event])
+                    .for_each(|event| _ = offline.score(event, place, &reading)),
             }
-            offline.score(&event, place, &reading);
             if let Some(context) = offline.engine.context(&event.agent_id, event.session_id.as_deref()) {
                 let is_main = context.identity.parent_agent_id.is_none();
                 let outranks = chosen.as_ref().is_none_or(|(was_main, _, _)| is_main >= *was_main);

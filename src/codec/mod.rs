@@ -12,6 +12,7 @@ mod value;
 use serde::Deserialize;
 
 pub use fields::call_error;
+pub use value::Field;
 
 use crate::event::Event;
 use crate::limits;

@@ -182,6 +182,16 @@ fn every_provider_s_usage_gives_the_whole_prompt() {
             0,
         ),
         (
+            "Claude Code's telemetry",
+            json!({"input_tokens": 10, "cache_read_tokens": 1000, "cache_creation_tokens": 200, "output_tokens": 50}),
+            0,
+        ),
+        (
+            "a cache larger than the prompt",
+            json!({"inputTokens": 210, "cachedInputTokens": 1000, "outputTokens": 50}),
+            0,
+        ),
+        (
             "DeepSeek",
             json!({"prompt_tokens": 1210, "prompt_cache_hit_tokens": 1000, "completion_tokens": 50}),
             0,
@@ -207,6 +217,8 @@ fn providers_words_for_overflow_are_recognized() {
         "context_length_exceeded",
         "prompt is too long: 210000 tokens > 200000 maximum",
         "ContextWindowExceededError",
+        "input length and `max_tokens` exceed context limit",
+        "the request exceeds the available context size",
     ] {
         assert_eq!(call_error(message), "context_overflow");
     }

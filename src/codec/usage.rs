@@ -18,6 +18,7 @@ const INPUT: &[&str] = &["input_tokens", "inputTokens"];
 const EXTRA_READS: &[&str] = &["cache_read_input_tokens", "cacheReadInputTokens", "cacheReadInputTokenCount"];
 const EXTRA_WRITES: &[&str] = &[
     "cache_creation_input_tokens",
+    "cache_creation_tokens",
     "cacheCreationInputTokens",
     "cacheWriteInputTokens",
     "cacheWriteInputTokenCount",
@@ -87,24 +88,28 @@ pub fn read(usage: &Value) -> Result<Usage, BadRecord> {
             "expected an object with a prompt count, such as input_tokens, prompt_tokens or promptTokenCount";
         return Err(BadRecord::at("usage", expected));
     };
-    let (extra_reads, extra_writes) = (count(EXTRA_READS)?, count(EXTRA_WRITES)?);
-    let (included_reads, extra_cached) = (count(INCLUDED_READS)?, extra_reads + extra_writes);
-    let output = count(OUTPUT)?;
+    let [mut extra_reads, extra_writes] = [count(EXTRA_READS)?, count(EXTRA_WRITES)?];
+    let [mut included_reads, included_writes] = [count(INCLUDED_READS)?, count(INCLUDED_WRITES)?];
+    // Claude Code's telemetry has our spelling for reads, and Anthropic's meaning.
+    if usage.get("cache_creation_tokens").is_some() {
+        extra_reads = extra_reads.max(std::mem::take(&mut included_reads));
+    }
+    let (reads, writes) = (included_reads.max(extra_reads), included_writes.max(extra_writes));
+    let (cached, output, total) = (reads + writes, count(OUTPUT)?, largest(TOTAL)?);
 
     // Gateways mix spellings, so the evidence that the prompt count is already whole is weighed.
-    let adds_up = |total| total == prompt + output;
     let said_to_be_whole = whole.is_some_and(|whole| input != Some(whole))
-        || included_reads > Tokens::ZERO
-        || largest(TOTAL)?.is_some_and(adds_up);
-    let proven_partial = prompt < extra_cached || largest(TOTAL)? == Some(prompt + extra_cached + output);
+        || included_reads + included_writes > Tokens::ZERO
+        || total == Some(prompt + output);
+    let proven_partial = prompt < cached || total == Some(prompt + cached + output);
     let is_whole = said_to_be_whole && !proven_partial;
 
     let thoughts = count(EXTRA_REASONING)?;
     let reasoning = count(INCLUDED_REASONING)?;
     let usage = Usage {
-        input_tokens: if is_whole { prompt } else { prompt + extra_cached },
-        cache_read_tokens: included_reads.max(extra_reads),
-        cache_write_tokens: count(INCLUDED_WRITES)?.max(extra_writes),
+        input_tokens: if is_whole { prompt } else { prompt + cached },
+        cache_read_tokens: reads,
+        cache_write_tokens: writes,
         // Some providers spell it as included and leave it out.
         output_tokens: output + thoughts + if reasoning > output { reasoning } else { Tokens::ZERO },
         reasoning_tokens: reasoning + thoughts,

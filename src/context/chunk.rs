@@ -155,9 +155,9 @@ impl Chunk {
         }
     }
 
-    /// The source and which edition of it this is: the stated version, or else the content.
+    /// The source and which edition of it this is: the stated version, or what a file read gave.
     pub fn edition(&self) -> Option<(u64, u64)> {
-        self.source.zip(self.version.or(self.content))
+        self.source.zip(self.version.or(self.tool.and(self.content)))
     }
 
     /// Nothing is fresher than its own arrival, whatever its clock says.

@@ -28,7 +28,7 @@ pub struct Chunks {
 /// What is stored about the list itself.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Shelf {
-    next_slot: Slot,
+    pub(super) next_slot: Slot,
     /// Rises with every change other than a new chunk.
     pub revision: u32,
     /// The oldest chunks, once there were too many to track one by one.
@@ -119,7 +119,11 @@ impl Chunks {
 
     /// Returns the tokens removed.
     pub fn remove(&mut self, goes: impl Fn(&Chunk) -> bool) -> Tokens {
-        let gone = Vec::from_iter(self.list.extract_if(.., |(_, chunk)| goes(chunk)));
+        self.remove_slots(|_, chunk| goes(chunk))
+    }
+
+    pub(super) fn remove_slots(&mut self, goes: impl Fn(Slot, &Chunk) -> bool) -> Tokens {
+        let gone = Vec::from_iter(self.list.extract_if(.., |(slot, chunk)| goes(*slot, chunk)));
         if !gone.is_empty() {
             self.changed.extend(gone.iter().map(|(slot, _)| *slot));
             self.outdate();

@@ -6,7 +6,7 @@ use crate::units::Timestamp;
 
 /// Events in a row from before a leap that show the leap, not them, to be wrong.
 const WITNESSES: u8 = 4;
-/// No agent pauses for a year, so one witness is enough against a longer leap.
+/// No agent pauses for a year, so nothing bears out a longer leap, and one witness undoes it.
 const ABSURD_SECONDS: u32 = 365 * 86_400;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -19,7 +19,8 @@ pub struct Clock {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Leap {
     from: Timestamp,
-    witnesses_needed: u8,
+    absurd: bool,
+    witnesses: u8,
 }
 
 impl Clock {
@@ -31,13 +32,13 @@ impl Clock {
         let (before, started) = (self.now, self.now != Timestamp::default());
         if at > before.plus_seconds(leap_seconds) {
             let absurd = started && at > before.plus_seconds(ABSURD_SECONDS);
-            self.leap = Some(Leap { from: before, witnesses_needed: if absurd { 1 } else { WITNESSES } });
+            self.leap = Some(Leap { from: before, absurd, witnesses: 0 });
             self.now = at;
         } else if at >= before.minus_seconds(leap_seconds) {
-            (self.now, self.leap) = (before.max(at), None);
+            (self.now, self.leap) = (before.max(at), self.leap.filter(|leap| leap.absurd));
         } else if let Some(leap) = self.leap.as_mut().filter(|leap| at >= leap.from) {
-            leap.witnesses_needed -= 1;
-            if leap.witnesses_needed == 0 {
+            leap.witnesses += 1;
+            if leap.absurd || leap.witnesses == WITNESSES {
                 (self.now, self.leap) = (at, None);
             }
         }

@@ -6,7 +6,7 @@ use super::ages::Ages;
 use super::{Chunk, Origin, Permille};
 use crate::event::Kind;
 use crate::settings::Scoring;
-use crate::units::{Tokens, hash};
+use crate::units::{Timestamp, Tokens, hash};
 
 /// Below this share a chunk is irrelevant as a whole.
 const IRRELEVANT: Permille = Permille(300);
@@ -39,9 +39,16 @@ pub struct Index {
     positions: HashMap<u64, usize>,
     /// The latest chunk with each content, and the latest edition of each source.
     contents: HashMap<u64, usize>,
-    editions: HashMap<u64, (u64, usize)>,
+    editions: HashMap<u64, Edition>,
     folded: Tokens,
     past_pinned: bool,
+}
+
+#[derive(Debug, Clone)]
+struct Edition {
+    version: u64,
+    modified_at: Option<Timestamp>,
+    parts: Vec<usize>,
 }
 
 /// A reason why a chunk would be better gone. Each chunk has at most one.
@@ -187,19 +194,41 @@ impl Index {
         if chunk.content.is_some() || chunk.edition().is_some() {
             self.comparable += chunk.tokens;
         }
+        self.has_editions |= chunk.edition().is_some();
+        // What is wrong, and about to go, must not take a sound copy with it.
+        if chunk.poisoned {
+            return;
+        }
         if let Some(content) = chunk.content
             && let Some(earlier) = self.contents.insert(content, position)
         {
             self.blame(earlier, Fault::Duplicate);
         }
-        if let Some((source, edition)) = chunk.edition() {
-            self.has_editions = true;
-            match self.editions.insert(source, (edition, position)) {
-                Some((other, earlier)) if other != edition => self.blame(earlier, Fault::Outdated),
-                Some((_, earlier)) => self.blame(earlier, Fault::Duplicate),
-                None => {}
-            }
+        if let Some((source, version)) = chunk.edition() {
+            let own = Edition { version, modified_at: chunk.modified_at, parts: vec![position] };
+            let newest = match self.editions.remove(&source) {
+                Some(known) => self.reconcile(known, own, chunk),
+                None => own,
+            };
+            self.editions.insert(source, newest);
         }
+    }
+
+    /// Returns the edition that stands: the one modified last, or else the one that came last.
+    fn reconcile(&mut self, mut known: Edition, own: Edition, chunk: &Chunk) -> Edition {
+        if known.version == own.version {
+            // Passages of one document share its version. With no text to go by, size tells them apart.
+            let previous = known.parts[known.parts.len() - 1];
+            if chunk.content.is_none() && self.entries[previous].droppable == Some(chunk.tokens) {
+                self.blame(previous, Fault::Duplicate);
+            }
+            known.parts.extend(own.parts);
+            return known;
+        }
+        let is_older = own.modified_at.zip(known.modified_at).is_some_and(|(own, known)| own < known);
+        let (older, newer) = if is_older { (own, known) } else { (known, own) };
+        older.parts.into_iter().for_each(|position| self.blame(position, Fault::Outdated));
+        newer
     }
 
     fn blame(&mut self, position: usize, fault: Fault) {

@@ -18,16 +18,27 @@ pub struct Ledger {
     recent: Vec<(u64, [u32; 4])>,
 }
 
+/// A retry that succeeds under the id of the call that failed is another call.
+fn id(call: &LlmCall) -> Option<u64> {
+    call.call_id.as_deref().map(|id| hash(id) ^ u64::from(call.error.is_some()))
+}
+
 impl Ledger {
+    /// Whether this is a copy of a known call. A session that starts again may reuse the id alone.
+    pub fn repeats(&self, call: &LlmCall) -> bool {
+        let same = |(known, [input, ..]): &(u64, [u32; 4])| {
+            Some(*known) == id(call) && call.usage.input_tokens.0 == u64::from(*input)
+        };
+        self.recent.iter().any(same)
+    }
+
     /// Returns whether the call is new. A repeat only corrects the totals.
     pub(super) fn record(&mut self, call: &LlmCall) -> bool {
         let usage = call.usage;
         let counts =
             [usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens, usage.output_tokens]
                 .map(|tokens| u32::try_from(tokens.0).unwrap_or(u32::MAX));
-        // A retry that succeeds under the id of the call that failed is another call.
-        let failed = u64::from(call.error.is_some());
-        let id = call.call_id.as_deref().map(|id| hash(id) ^ failed);
+        let id = id(call);
         if call.error.is_none() {
             self.peak = self.peak.max(usage.input_tokens);
         }

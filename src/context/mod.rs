@@ -35,6 +35,9 @@ use repeats::Repeats;
 use size::{Shrink, Size};
 use window::Window;
 
+/// How long after a compaction was inferred that word of one is taken to be about it.
+const NOTICE_SECONDS: u32 = 60;
+
 #[derive(Debug, Clone)]
 pub struct Context {
     pub identity: Tracked<Identity>,
@@ -51,6 +54,8 @@ pub struct Activity {
     pub repeats: Repeats,
     pub generation: Generation,
     window: Window,
+    /// Where the chunks stood at each of the last two calls. Times can tie, and slots can't.
+    call_slots: [Slot; 2],
 }
 
 /// The stretch between two compactions.
@@ -60,6 +65,8 @@ pub struct Generation {
     pub tool_calls: u32,
     active_ms: u64,
     began_at: Timestamp,
+    /// From a fall in size, with no word of it yet.
+    inferred: bool,
     /// Tool errors in a row since a chunk was flagged. None until one is.
     pub errors_since_flag: Option<u32>,
 }
@@ -163,7 +170,7 @@ impl Context {
     }
 
     fn llm_call(&mut self, call: &LlmCall, at: Timestamp, models: &Models, scoring: &Scoring) -> Effect {
-        let Activity { size, ledger, window, clock, .. } = &mut self.activity;
+        let Activity { size, ledger, window, clock, call_slots, .. } = &mut self.activity;
         if !ledger.record(call) {
             if call.error.is_none() && call.call_id == size.last_call_id {
                 size.revise(call.usage);
@@ -172,13 +179,14 @@ impl Context {
         }
         let late = at < size.as_of;
         let (expected, had_a_call) = (size.projected(), size.calls > 0);
-        let mut shrink = None;
+        let ([large_call, small_call], mut shrink) = (*call_slots, None);
         if !late {
             if let Some(model) = models.update(&self.identity.model, call) {
                 self.identity.edit().model = model;
             }
             shrink = size.call(call, at, &scoring.size);
             if call.gives_size() {
+                *call_slots = [small_call, self.chunks.shelf.next_slot];
                 // Output that overtook its call on the way here is still to be counted.
                 let newer = self.chunks.iter().rev().take_while(|chunk| chunk.at > at);
                 size.add(newer.filter(|chunk| chunk.kind != Kind::Reply).map(|chunk| chunk.tokens).sum());
@@ -193,7 +201,11 @@ impl Context {
         let Some(Shrink { at, freed }) = shrink else {
             return Effect::Applied;
         };
-        self.chunks.remove(|chunk| chunk.at < at && !chunk.kind.is_pinned());
+        // A summary that came between the two calls is the compaction's own.
+        let stays = |slot, kind: Kind| {
+            slot >= small_call || kind.is_pinned() || (kind == Kind::Summary && slot >= large_call)
+        };
+        self.chunks.remove_slots(|slot, chunk| !stays(slot, chunk.kind));
         self.begin_generation(Shrunk { at, freed, inferred: true })
     }
 
@@ -303,7 +315,11 @@ impl Context {
     pub fn compact(&mut self, compacted: &Compacted, at: Timestamp) -> Effect {
         let Activity { size, generation, .. } = &mut self.activity;
         // News of a compaction that the calls have already shown, or that a later one has outdated.
-        if at < generation.began_at {
+        let frees_little = compacted.tokens_after.is_none_or(|after| after.times(2.0) > size.tokens);
+        let just_inferred = std::mem::take(&mut generation.inferred)
+            && size.calls == 2
+            && at <= size.as_of.plus_seconds(NOTICE_SECONDS);
+        if at < generation.began_at || (just_inferred && frees_little) {
             return Effect::Applied;
         }
         let named = compacted.kept_chunk_ids.as_deref().map(Chunks::named);
@@ -319,6 +335,7 @@ impl Context {
         self.activity.generation = Generation {
             number: self.activity.generation.number + 1,
             began_at: shrunk.at,
+            inferred: shrunk.inferred,
             ..Generation::default()
         };
         Effect::Compacted(shrunk)

@@ -27,12 +27,14 @@ pub struct Cycle {
 
 impl Repeats {
     pub(super) fn record(&mut self, call: &ToolCall) {
-        // Without both, two calls can't be shown to be the same.
-        let (Some(arguments), Some(result)) = (call.arguments_hash, call.result_hash) else {
+        // Two successes are the same only if both parts are. For a failure, either will do.
+        let parts = [call.arguments_hash, call.result_hash];
+        if parts.iter().flatten().count() < if call.error { 1 } else { 2 } {
             *self = Self::default();
             return;
-        };
-        let fingerprint = (hash(&call.tool) ^ arguments.0.rotate_left(21) ^ result.0) as u32;
+        }
+        let [arguments, result] = parts.map(|part| part.map_or(0, |hash| hash.0));
+        let fingerprint = (hash(&call.tool) ^ arguments.rotate_left(21) ^ result) as u32;
         for (back, run) in self.runs.iter_mut().enumerate() {
             let repeats = self.latest.iter().nth_back(back) == Some(&fingerprint);
             *run = if repeats { run.saturating_add(1) } else { 0 };

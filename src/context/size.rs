@@ -80,9 +80,10 @@ impl Size {
     }
 
     /// Whether the size is too doubtful to order a compaction on.
-    pub fn is_unconfirmed(&self) -> bool {
+    pub fn is_unconfirmed(&self, window: Tokens) -> bool {
         match self.doubt {
-            Some(Doubt::Stale) => !self.refused,
+            // Much new output is a reason of its own, and the next call may be the one that fails.
+            Some(Doubt::Stale) => !self.refused && self.added < window.times(1.0 - NEARLY),
             Some(Doubt::Compacted { .. }) => !self.refused && self.added == Tokens::ZERO,
             _ => false,
         }
@@ -136,7 +137,8 @@ impl Size {
         let mut shrink = None;
         match self.doubt.take() {
             Some(Doubt::Compacted { from }) => {
-                let stale = size >= from.times(NEARLY) && is_far_below(expected, size);
+                let as_before = size >= from.times(NEARLY) && !is_far_below(from, size);
+                let stale = as_before && is_far_below(expected, size);
                 self.doubt = stale.then_some(Doubt::Stale);
                 return None;
             }

@@ -61,6 +61,7 @@ pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) 
         }),
         result_hash: result.map(TextHash::of),
         source: arguments
+            .filter(|_| !result.is_some_and(reads::points_back))
             .and_then(|arguments| reads::source(&tool, arguments))
             .map(|source| TextHash::of(&source)),
         sketch: (result.is_some() || !said.is_empty()).then(|| sketch(result.unwrap_or_default(), &said)),

@@ -24,6 +24,11 @@ pub fn source(tool: &str, arguments: &Value) -> Option<String> {
     only_reads(script).then(|| format!("{}$ {}", folder.unwrap_or_default(), script.trim()))
 }
 
+/// Several agents answer a second read with a pointer to the first, which is no new version.
+pub fn points_back(result: &str) -> bool {
+    result.len() < 1000 && result.contains("File unchanged since last read")
+}
+
 fn part_of_file(arguments: &Value) -> Option<String> {
     let Value::Object(fields) = arguments else {
         return arguments.as_str().map(str::to_owned);

@@ -68,9 +68,9 @@ impl Session {
         let at = event.timestamp.unwrap_or(arrival);
         if self.course.ended {
             let straggles = event.timestamp.is_some_and(|at| at <= self.context.now());
-            match event.body {
+            match &event.body {
                 Body::SessionEnded { .. } | Body::RecommendationResult { .. } => return Applied::Ignored,
-                Body::LlmCall(_) if straggles => {}
+                Body::LlmCall(call) if straggles || self.context.activity.ledger.repeats(call) => {}
                 _ if straggles => return Applied::Ignored,
                 _ => self.reopen(event, at),
             }
@@ -111,7 +111,7 @@ impl Session {
         let health = Health::of(&self.context, standard);
         let (score, cause) = (health.headline.score(), event.body.cause());
         let compaction = shrunk.map(|shrunk| self.close_generation(shrunk, event, score));
-        let listed = self.list_advice(&health, standard);
+        let listed = self.list_advice(cause, &health, standard);
 
         let course = &mut self.course;
         course.lowest_score = Some(course.lowest_score.map_or(score, |lowest| lowest.min(score)));
@@ -138,12 +138,15 @@ impl Session {
         })
     }
 
-    fn list_advice(&mut self, health: &Health, standard: Standard) -> Vec<Listed> {
+    fn list_advice(&mut self, cause: Cause, health: &Health, standard: Standard) -> Vec<Listed> {
         let Self { context, course, .. } = self;
         if course.ended {
             return Vec::new();
         }
         let findings = Case { context, health, standard, alerts: &course.alerts }.findings();
+        if cause == Cause::ChunksRemoved {
+            course.alerts.relieve(&findings);
+        }
         let doubtful = context.activity.size.has_just_fallen();
         course.alerts.update(
             findings,

@@ -240,7 +240,10 @@ impl<L: Log> Worker<L> {
         }
         self.log.close_state(id)?;
         if let Some(restoration) = self.restoring.remove(&id) {
-            self.running.insert(id, restoration.finish(&self.shop)?);
+            let mut partition = restoration.finish(&self.shop)?;
+            // If expired events were skipped, the next commit records that.
+            partition.next_offset = partition.next_offset.max(input.earliest);
+            self.running.insert(id, partition);
         }
         Ok(true)
     }

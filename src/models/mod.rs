@@ -97,8 +97,15 @@ impl Models {
     /// The clues after `call`, if it changes them.
     pub fn update(&self, old: &ModelClues, call: &LlmCall) -> Option<ModelClues> {
         let mut clues = old.clone();
-        if call.model.is_some() && call.model != old.name {
-            clues = ModelClues { name: call.model.clone(), ..ModelClues::default() };
+        // A fallback model that never answered says nothing of the one that holds the context.
+        if call.error.is_some() && !call.overflowed() && old.name.is_some() {
+            return None;
+        }
+        if let Some(name) = call.model.as_ref().filter(|_| call.model != old.name) {
+            if !old.name.as_ref().is_some_and(|old| same(old, name)) {
+                clues = ModelClues::default();
+            }
+            clues.name = Some(name.clone());
         }
         clues.stated_window = call.context_window.or(clues.stated_window);
         if let (Some(hub), Some(name), None) = (&self.hub, &clues.name, clues.hub_window)

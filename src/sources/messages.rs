@@ -110,7 +110,9 @@ impl Messages {
                 out.emit(Body::ToolCall(Request::answer(self.command.take(), name, &content, failed)));
             }
             "user" => out.say(name, Kind::Task, &content),
-            _ => {}
+            // mini-swe-agent's own last word, which no model sees.
+            "exit" => {}
+            _ => return Err(BadRecord::at("role", "expected system, developer, user, assistant or tool")),
         }
         self.estimate += size;
         Ok(())

@@ -107,6 +107,10 @@ impl<R: BufRead> Reader<R> {
     fn finish(&mut self) {
         self.finished = true;
         match &mut self.kind {
+            Kind::Undecided(waiting) if waiting.is_empty() => {
+                self.transcript.begin_record(1);
+                self.transcript.note("there are no records in it");
+            }
             Kind::Undecided(_) => self.decide(Kind::Events),
             Kind::Events => {}
             Kind::Transcript(format) => {

@@ -130,4 +130,10 @@ fn an_image_counts_as_an_image_and_not_as_its_encoding() {
 #[test]
 fn a_file_in_no_known_format_names_what_an_event_lacks() {
     assert_eq!(outline("{\"name\": \"left-pad\"}\n"), ["line 1: type: this field is required"]);
+    assert_eq!(outline("\n"), ["there are no records in it"]);
+}
+
+#[test]
+fn counts_in_quotes_read_the_same() {
+    assert_eq!(read(&CODEX.replace("258400", "\"258400\"").replace(":9000,", ":9000.0,")), read(CODEX));
 }

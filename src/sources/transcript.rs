@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use serde_json::Value;
 
 use super::Item;
-use crate::codec::BadRecord;
+use crate::codec::{BadRecord, Field};
 use crate::event::{Body, Event, Kind, ToolCall};
 use crate::units::{Timestamp, Tokens};
 use crate::{digest, limits};
@@ -208,7 +208,7 @@ pub fn id(value: &Value) -> Option<String> {
 
 /// A count above zero.
 pub fn tokens(value: &Value) -> Option<Tokens> {
-    value.as_u64().filter(|count| (1..=limits::TOKENS).contains(count)).map(Tokens)
+    Field { name: "", value }.tokens().ok()?.filter(|count| *count > Tokens::ZERO)
 }
 
 /// The whole number that follows `label` in `text`.

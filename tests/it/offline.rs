@@ -152,3 +152,30 @@ fn send_says_when_no_daemon_answers() {
         run(rotwatch().args(["send", "--url", &not_rotwatch.url]).arg(fixture("events.jsonl")), "").error();
     assert_contains(&complaint, "it doesn't seem to be rotwatch");
 }
+
+#[test]
+fn conversations_in_files_of_one_name_are_different_agents() {
+    let folder = tempfile::tempdir().unwrap();
+    for run in ["first", "second"] {
+        let messages = json!([{"role": "user", "content": run}, {"role": "assistant", "content": "Done."}]);
+        std::fs::create_dir(folder.path().join(run)).unwrap();
+        std::fs::write(folder.path().join(run).join("messages.json"), messages.to_string()).unwrap();
+    }
+    assert_contains(
+        &run(rotwatch().arg("replay").arg(folder.path()), "").ok().stdout,
+        "Sessions: 2. Reports: 2.",
+    );
+}
+
+#[test]
+fn plan_leaves_out_a_session_that_ended_and_began_again() {
+    let chunk = |id| json!({"type": "chunk", "agent_id": "a", "chunk_id": id, "tokens": 10});
+    let end = json!({"type": "session_ended", "agent_id": "a"});
+    let plan = run(
+        rotwatch().args(["plan", "-", "--free", "99", "--format", "json"]),
+        lines([&chunk("old"), &end, &chunk("new"), &end]),
+    )
+    .ok()
+    .json();
+    assert_eq!((&plan[0]["chunks"][0]["chunk_id"], &plan[0]["freed_tokens"]), (&json!("new"), &json!(10)));
+}

@@ -118,16 +118,24 @@ fn moved_offsets_stop_the_daemon_and_without_them_it_goes_on_from_its_state() {
 #[ignore = "needs servers: run scripts/test"]
 fn events_that_expired_unscored_are_skipped_only_on_request() {
     let (deployment, partition) = stopped();
-    deployment.send(&calls(3..8));
+    deployment.send(&calls(3..6));
     let expired = place(&deployment, partition, 6);
     deployment.admin(async |admin, options| admin.delete_records(&expired, options).await).unwrap();
     let words = start(&deployment).failure();
     assert_contains(&words, "offsets 3 to 5");
     assert_contains(&words, "set kafka.skip_expired_events");
 
+    let checkpoints =
+        || deployment.records("state").iter().filter(|record| record.key == b"checkpoint").count();
+    let before = checkpoints();
     let daemon = Daemon::spawn(scorer(&deployment).env("ROTWATCH_KAFKA__SKIP_EXPIRED_EVENTS", "true"));
+    eventually("the skip", || daemon.log().contains("skipping offsets 3 to 5").then_some(()));
+    eventually("it to be recorded", || (checkpoints() > before).then_some(()));
+    daemon.stop();
+
+    let _daemon = start(&deployment);
+    deployment.send(&calls(6..8));
     assert_same_reports(deployment.await_reports(5), replay(&(calls(0..3) + &calls(6..8))));
-    assert_contains(&daemon.log(), "skipping offsets 3 to 5");
 }
 
 #[test]

@@ -284,6 +284,8 @@ fn a_file_read_around_an_edit_clashes_but_a_test_run_twice_does_not() {
         Run::of([tool(name, arguments, "before"), tool(name, arguments, "after"), call(900)])
     };
     assert_eq!(named(&twice("bash", "cat a.py"), Signal::Clash), ["tool-1"]);
+    let pointer = tool("read", "a.py", "File unchanged since last read.");
+    assert!(Run::of([tool("read", "a.py", "x = 1"), pointer]).triggers().is_empty());
     assert_eq!(twice("bash", "pytest").last().patterns.clash, None);
 }
 
@@ -353,4 +355,52 @@ fn calls_that_cannot_be_compared_are_no_loop() {
     let run =
         Run::of(vec![json!({"type": "tool_call", "tool": "write", "result": "ok"}); 20]).then([call(900)]);
     assert_eq!(run.last().patterns.looping, None);
+}
+
+#[test]
+fn a_failure_that_repeats_is_a_loop_even_without_its_arguments() {
+    let failure = json!({"type": "tool_call", "tool": "run_tests", "result": "1 failed", "error": true});
+    assert_eq!(Run::of(vec![failure; 3]).fired(Signal::Loop).len(), 1);
+}
+
+#[test]
+fn passages_of_one_document_are_neither_copies_nor_a_clash_until_it_changes() {
+    let passage = |id: &str, version: Value| {
+        text(id, id).with(json!({"tokens": 4000, "source": "policy.md", "version": version}))
+    };
+    assert!(
+        Run::of([passage("refunds", Value::Null), passage("shipping", Value::Null)]).triggers().is_empty()
+    );
+    let run = Run::of([passage("refunds", json!(1)), passage("shipping", json!(1))]);
+    assert!(run.triggers().is_empty());
+    assert_eq!(named(&run.then([passage("revised", json!(2))]), Signal::Clash), ["refunds", "shipping"]);
+}
+
+#[test]
+fn a_clash_keeps_the_version_that_is_newer_and_sound() {
+    let edition = |id: &str, age| {
+        chunk(id, 4000)
+            .with(json!({"source": "a.md", "version": id, "modified_at": START.minus_seconds(age)}))
+    };
+    assert_eq!(named(&Run::of([edition("new", 10), edition("old", 99)]), Signal::Clash), ["old"]);
+    let flagged = Run::of([
+        edition("old", 99),
+        edition("new", 10),
+        event("chunk_flagged").with(json!({"chunk_id": "new"})),
+        call(8000),
+    ]);
+    assert_eq!(
+        Vec::from_iter(flagged.last().recommendations.iter().map(|advice| advice.signal)),
+        [Signal::Poisoning]
+    );
+}
+
+#[test]
+fn a_stated_window_outlasts_another_spelling_and_a_fallback_that_failed() {
+    let stated = || Run::of([call(300_000).with(json!({"context_window": 1_000_000}))]);
+    for next in
+        [on("claude-sonnet-4-20250514", 301_000), on("gpt-4o", 0).with(json!({"error": "rate limit"}))]
+    {
+        assert_eq!(window(&stated().then([next])), (1_000_000, WindowSource::Event));
+    }
 }

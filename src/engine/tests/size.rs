@@ -275,3 +275,28 @@ fn tool_output_counts_before_the_next_call_reports_it() {
     );
     assert_eq!(run.fired(Signal::Overflow)[0].priority, crate::report::Priority::Critical);
 }
+
+#[test]
+fn word_of_a_compaction_that_was_just_inferred_is_no_second_one() {
+    let announced = |after: u32| {
+        calls([190_000, 30_000, 31_000]).then([event("compacted").with(json!({"tokens_after": after}))])
+    };
+    assert_eq!([30_000, 5000].map(|after| announced(after).last().context.generation), [1, 2]);
+}
+
+#[test]
+fn an_inferred_compaction_drops_what_came_before_but_for_its_own_summary() {
+    let summary = |id| chunk(id, 100).with(json!({"kind": "summary"}));
+    let events = [
+        summary("old"),
+        output("a", 9000),
+        call(190_000),
+        output("b", 9000),
+        summary("new"),
+        call(20_000),
+        output("c", 700),
+        call(21_000),
+    ];
+    let run = Run::of(events.map(|event| event.with(at(0))));
+    assert_eq!(json!(run.last().context.tokens_by_kind), json!({"summary": 100, "tool_result": 700}));
+}

@@ -240,3 +240,28 @@ fn raising_the_enforced_share_only_adds_sessions() {
     );
     assert_eq!((enforced("percent = 0").len(), enforced("percent = 100").len()), (0, 1000));
 }
+
+#[test]
+fn output_that_will_not_fit_is_never_put_down_to_a_stale_count() {
+    for before in [vec![], vec![call(100_000)]] {
+        let run = Run::of(before).then([event("compacted"), call(92_000), output("t", 120_000)]);
+        assert_eq!(run.fired(Signal::Overflow)[0].priority, Priority::Critical);
+    }
+}
+
+#[test]
+fn filling_the_window_again_after_an_eviction_triggers_again() {
+    let run = Run::of([call(100_000), output("a", 40_000), call(140_000), output("b", 65_000)]);
+    let run = run.then([
+        event("chunks_removed").with(json!({"chunk_ids": ["b"]})),
+        call(141_000),
+        output("c", 70_000),
+    ]);
+    assert_eq!(fired(&run).iter().filter(|trigger| *trigger == "overflow critical 1").count(), 2);
+}
+
+#[test]
+fn a_copy_of_a_call_does_not_reopen_a_session_that_has_ended() {
+    let copy = call(199_000).with(json!({"call_id": "m"}));
+    assert_eq!(Run::of([copy.clone(), event("session_ended"), copy]).reports.len(), 2);
+}
