@@ -33,7 +33,8 @@ CREATE TABLE IF NOT EXISTS report_log (
 ) ENGINE = ReplacingMergeTree
 PARTITION BY toDate(recorded_at)
 ORDER BY (agent_id, session_id, timestamp, report_id)
-SETTINGS ttl_only_drop_parts = 1;
+-- Reports are wide, and one agent's are few.
+SETTINGS ttl_only_drop_parts = 1, index_granularity = 1024;
 
 CREATE VIEW IF NOT EXISTS reports AS SELECT * FROM report_log FINAL;
 
@@ -60,7 +61,7 @@ CREATE TABLE IF NOT EXISTS trigger_log (
     estimated_quality_gain Float64
 ) ENGINE = ReplacingMergeTree
 PARTITION BY toYYYYMM(recorded_at)
-ORDER BY (timestamp, recommendation_id, attempt);
+ORDER BY (recorded_at, recommendation_id, attempt);
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS trigger_log_feed TO trigger_log AS
 SELECT
@@ -173,3 +174,187 @@ PARTITION BY toYYYYMM(recorded_at)
 ORDER BY (instance, started_at, recorded_at);
 
 CREATE VIEW IF NOT EXISTS service_stats AS SELECT * FROM stats_log FINAL;
+
+-- The latest report of each session. Sequences start again after an expiry, so arrival comes first.
+CREATE TABLE IF NOT EXISTS agent_log (
+    recorded_at DateTime64(3, 'UTC'),
+    timestamp DateTime64(3, 'UTC'),
+    sequence UInt32,
+    agent_id String,
+    session_id String,
+    agent_name LowCardinality(String),
+    parent_agent_id String,
+    labels Map(LowCardinality(String), String),
+    model LowCardinality(String),
+    health_score Float64,
+    status LowCardinality(String),
+    limiting_signal LowCardinality(String),
+    action LowCardinality(String),
+    context_window UInt64,
+    tokens UInt64,
+    closed Bool,
+    report String CODEC(ZSTD),
+    recency UInt64 MATERIALIZED bitShiftLeft(toUInt64(toUnixTimestamp64Milli(recorded_at)), 21) + sequence % 2097152
+) ENGINE = ReplacingMergeTree(recency)
+ORDER BY (agent_id, session_id)
+SETTINGS index_granularity = 1024;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS agent_log_feed TO agent_log AS
+SELECT
+    recorded_at, timestamp, sequence, agent_id, session_id, agent_name, parent_agent_id, labels, model,
+    health_score, status, limiting_signal,
+    JSONExtractString(report, 'recommendations', 1, 'action') AS action,
+    context_window, tokens, closed, report
+FROM report_log;
+
+CREATE VIEW IF NOT EXISTS agents AS SELECT * FROM agent_log FINAL;
+
+-- Each session at its worst in each minute, and again in each hour.
+CREATE TABLE IF NOT EXISTS status_log (
+    seconds UInt16,
+    recorded_at DateTime64(3, 'UTC') CODEC(Delta, ZSTD),
+    agent_id String,
+    session_id String,
+    agent_name LowCardinality(String),
+    parent_agent_id String,
+    labels Map(LowCardinality(String), String),
+    model LowCardinality(String),
+    health_score Float64,
+    status LowCardinality(String),
+    sickness UInt16 MATERIALIZED toUInt16(round(1000 - health_score * 10))
+) ENGINE = ReplacingMergeTree(sickness)
+PARTITION BY (seconds, toMonday(recorded_at))
+ORDER BY (seconds, recorded_at, agent_id, session_id);
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS status_log_feed TO status_log AS
+SELECT
+    seconds,
+    toDateTime64(intDiv(toUnixTimestamp(report_log.recorded_at), seconds) * seconds, 3, 'UTC') AS recorded_at,
+    agent_id, session_id, agent_name, parent_agent_id, labels, model, health_score, status
+FROM report_log ARRAY JOIN [60, 3600] AS seconds;
+
+CREATE VIEW IF NOT EXISTS statuses AS SELECT * FROM status_log FINAL;
+
+CREATE VIEW IF NOT EXISTS model_health AS
+SELECT
+    recorded_at AS hour, model,
+    count() AS sessions,
+    countIf(status = 'healthy') AS healthy,
+    countIf(status = 'warning') AS warning,
+    countIf(status = 'degraded') AS degraded,
+    countIf(status = 'critical') AS critical,
+    round(avg(health_score), 1) AS avg_lowest_score,
+    min(health_score) AS lowest_score
+FROM statuses WHERE seconds = 3600
+GROUP BY hour, model;
+
+-- A repeated row changes no argMin, so this needs no FINAL.
+CREATE VIEW IF NOT EXISTS unhealthy_sizes AS
+SELECT
+    model,
+    count() AS contexts,
+    quantileExactLow(0.1)(size) AS p10_tokens,
+    quantileExactLow(0.5)(size) AS median_tokens,
+    quantileExactLow(0.9)(size) AS p90_tokens,
+    sumMap(map(toString(signal), toUInt64(1))) AS signals
+FROM (
+    SELECT
+        model,
+        argMin(tokens, (timestamp, sequence)) AS size,
+        argMin(limiting_signal, (timestamp, sequence)) AS signal
+    FROM report_log WHERE status != 'healthy'
+    GROUP BY model, agent_id, session_id, generation
+)
+GROUP BY model;
+
+CREATE TABLE IF NOT EXISTS result_log (
+    recorded_at DateTime64(3, 'UTC'),
+    recommendation_id String,
+    sequence UInt32,
+    result LowCardinality(String),
+    health_score Float64
+) ENGINE = ReplacingMergeTree
+PARTITION BY toYYYYMM(recorded_at)
+ORDER BY (recommendation_id, sequence);
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS result_log_feed TO result_log AS
+SELECT
+    recorded_at, sequence, health_score,
+    JSONExtractString(report, 'result', 'recommendation_id') AS recommendation_id,
+    JSONExtractString(report, 'result', 'result') AS result
+FROM report_log WHERE position(report, '"result":{') > 0;
+
+-- A row for each recommendation, as it was first raised, with what followed.
+CREATE VIEW IF NOT EXISTS trigger_effects AS
+SELECT
+    raised.recorded_at AS recorded_at, raised.timestamp AS timestamp,
+    raised.recommendation_id AS recommendation_id,
+    agent_id, session_id, agent_name, labels, policy, mode, model, action, signal, priority, attempts,
+    health_score, tokens, estimated_quality_gain,
+    ifNull(answer, '') AS result, score_after,
+    freed IS NOT NULL AS compacted, delay AS delay_seconds, freed AS tokens_freed, gain AS actual_gain
+FROM (
+    SELECT *, max(attempt) OVER (PARTITION BY recommendation_id) AS attempts
+    FROM triggers ORDER BY attempt, recorded_at LIMIT 1 BY recommendation_id
+) AS raised
+LEFT JOIN (
+    SELECT
+        recommendation_id,
+        toString(argMax(result, sequence)) AS answer,
+        toNullable(argMax(health_score, sequence)) AS score_after
+    FROM result_log GROUP BY recommendation_id
+) AS answered ON answered.recommendation_id = raised.recommendation_id
+LEFT JOIN (
+    SELECT
+        recommendation_id,
+        argMin(delay_seconds, timestamp) AS delay,
+        toNullable(argMin(tokens_freed, timestamp)) AS freed,
+        toNullable(argMin(actual_gain, timestamp)) AS gain
+    FROM compaction_log GROUP BY recommendation_id
+) AS shrunk ON shrunk.recommendation_id = raised.recommendation_id;
+
+-- Reports' windows overlap, so they can't be added up. This keeps each session's largest of the day.
+CREATE TABLE IF NOT EXISTS tool_log (
+    recorded_at DateTime64(3, 'UTC'),
+    agent_id String,
+    session_id String,
+    agent_name LowCardinality(String),
+    labels Map(LowCardinality(String), String),
+    tool LowCardinality(String),
+    tokens UInt64
+) ENGINE = ReplacingMergeTree(tokens)
+PARTITION BY toYYYYMM(recorded_at)
+ORDER BY (toDate(recorded_at), agent_id, session_id, tool);
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS tool_log_feed TO tool_log AS
+SELECT recorded_at, agent_id, session_id, agent_name, labels, added.1 AS tool, added.2 AS tokens
+FROM report_log ARRAY JOIN JSONExtractKeysAndValues(report, 'window', 'tokens_by_tool', 'UInt64') AS added;
+
+CREATE VIEW IF NOT EXISTS tool_usage AS
+SELECT
+    toDate(recorded_at) AS day, labels['team'] AS team, labels['version'] AS version, agent_name, tool,
+    count() AS sessions,
+    round(avg(tokens)) AS avg_peak_tokens,
+    max(tokens) AS peak_tokens
+FROM tool_log FINAL
+GROUP BY day, team, version, agent_name, tool;
+
+-- Calls of the MCP tools. An insert here is never repeated.
+CREATE TABLE IF NOT EXISTS mcp_log (
+    recorded_at DateTime64(3, 'UTC'),
+    position Int64,
+    tool LowCardinality(String),
+    agent_id String,
+    model LowCardinality(String),
+    duration_ms Float64,
+    health_score Nullable(UInt8),
+    status LowCardinality(String),
+    token_count Nullable(UInt64),
+    token_percentage Nullable(Float64),
+    tool_calls_count Nullable(UInt32),
+    session_duration_minutes Nullable(UInt32)
+) ENGINE = MergeTree
+PARTITION BY toYYYYMM(recorded_at)
+ORDER BY (agent_id, position);
+
+CREATE VIEW IF NOT EXISTS mcp_calls AS SELECT * FROM mcp_log;

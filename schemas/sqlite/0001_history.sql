@@ -19,7 +19,7 @@ CREATE TABLE report_log (
 CREATE INDEX report_log_by_arrival ON report_log (recorded_at);
 -- Reports with a trigger, a compaction or a session's end are kept longer, for the views below.
 CREATE INDEX report_log_plain ON report_log (recorded_at) WHERE NOT (triggers OR compacted OR closed);
-CREATE INDEX report_log_triggers ON report_log (timestamp) WHERE triggers > 0;
+CREATE INDEX report_log_triggers ON report_log (recorded_at) WHERE triggers > 0;
 CREATE INDEX report_log_closed ON report_log (agent_id, session_id) WHERE closed;
 
 CREATE VIEW reports AS
@@ -105,3 +105,77 @@ CREATE TABLE stats_log (
 ) STRICT, WITHOUT ROWID;
 
 CREATE VIEW service_stats AS SELECT * FROM stats_log;
+
+-- The latest report of each session.
+CREATE TABLE agent_log (
+    recorded_at INTEGER NOT NULL,
+    timestamp INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
+    agent_id TEXT NOT NULL,
+    session_id TEXT NOT NULL,
+    agent_name TEXT NOT NULL,
+    parent_agent_id TEXT NOT NULL,
+    labels TEXT NOT NULL,
+    model TEXT NOT NULL,
+    health_score REAL NOT NULL,
+    status TEXT NOT NULL,
+    limiting_signal TEXT NOT NULL,
+    action TEXT NOT NULL,
+    context_window INTEGER NOT NULL,
+    tokens INTEGER NOT NULL,
+    closed INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    PRIMARY KEY (agent_id, session_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX agent_log_by_arrival ON agent_log (recorded_at);
+
+CREATE VIEW agents AS
+SELECT
+    recorded_at, timestamp, sequence, agent_id, session_id, agent_name, parent_agent_id, labels, model,
+    health_score, status, limiting_signal, action, context_window, tokens, closed,
+    (SELECT report FROM report_log WHERE position = agent_log.position) AS report
+FROM agent_log;
+
+-- Each session at its worst in each minute, and again in each hour.
+CREATE TABLE status_log (
+    seconds INTEGER NOT NULL,
+    recorded_at INTEGER NOT NULL,
+    agent_id TEXT NOT NULL,
+    session_id TEXT NOT NULL,
+    agent_name TEXT NOT NULL,
+    parent_agent_id TEXT NOT NULL,
+    labels TEXT NOT NULL,
+    model TEXT NOT NULL,
+    health_score REAL NOT NULL,
+    status TEXT NOT NULL,
+    PRIMARY KEY (seconds, recorded_at, agent_id, session_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE VIEW statuses AS SELECT * FROM status_log;
+
+CREATE TRIGGER report_log_feed AFTER INSERT ON report_log BEGIN
+    REPLACE INTO agent_log VALUES (
+        new.recorded_at, new.timestamp, new.report ->> 'sequence', new.agent_id, new.session_id,
+        ifnull(new.report ->> 'agent_name', ''),
+        ifnull(new.report ->> 'parent_agent_id', ''),
+        new.report -> 'labels',
+        ifnull(new.report ->> '$.model.name', ''),
+        new.report ->> 'health_score',
+        new.report ->> 'status',
+        ifnull(new.report ->> 'limiting_signal', ''),
+        ifnull(new.report ->> '$.recommendations[0].action', ''),
+        new.report ->> '$.model.context_window',
+        new.report ->> '$.context.tokens',
+        new.closed, new.position
+    );
+    INSERT INTO status_log
+    SELECT
+        seconds, recorded_at - recorded_at % (seconds * 1000),
+        agent_id, session_id, agent_name, parent_agent_id, labels, model, health_score, status
+    FROM agent_log, (SELECT 60 AS seconds UNION ALL SELECT 3600)
+    WHERE agent_id = new.agent_id AND session_id = new.session_id
+    ON CONFLICT DO UPDATE SET
+        agent_name = excluded.agent_name, parent_agent_id = excluded.parent_agent_id, labels = excluded.labels,
+        model = excluded.model, health_score = excluded.health_score, status = excluded.status
+    WHERE excluded.health_score <= health_score;
+END;

@@ -1,24 +1,18 @@
-//! ClickHouse: its migrations, its retention, and the rows that we write.
+//! ClickHouse: its migrations, its retention, and the rows that we write and read.
 
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use clickhouse::sql::Identifier;
 use clickhouse::{Client, Row, RowOwned, RowWrite};
 use serde::Serialize;
 
-use super::NewerSchema;
+use super::store::{Bound, Columns, Sql};
+use super::{Call, Ddl, NewerSchema};
 use crate::codec::json;
 use crate::config;
 use crate::observe::Snapshot;
 use crate::report::Report;
 use crate::units::Timestamp;
-
-/// Append only: one that has been released never changes.
-const MIGRATIONS: &[&str] = &[include_str!("../../schemas/clickhouse/0001_history.sql")];
-
-const REPORT_TABLES: &[&str] = &["report_log"];
-const SUMMARY_TABLES: &[&str] = &["trigger_log", "compaction_log", "session_log", "stats_log"];
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -27,7 +21,7 @@ pub struct ClickHouse {
     /// For the one statement that runs before the database exists.
     server: Client,
     client: Client,
-    database: String,
+    ddl: Ddl,
 }
 
 impl ClickHouse {
@@ -46,49 +40,70 @@ impl ClickHouse {
             .with_setting("async_insert", "0")
             // A long backlog spans many days.
             .with_setting("max_partitions_per_insert_block", "0");
-        Some(Self { server, client, database: settings.database.clone() })
+        Some(Self { server, client, ddl: Ddl::new(settings) })
     }
 
     /// Needs no lock: every statement is idempotent, and a version is recorded after all of its own.
     pub async fn migrate(&self, retention: config::History) -> Result<()> {
+        let Ddl { database, .. } = &self.ddl;
         within_time(async {
             let exists = self.server.query("SELECT count() FROM system.databases WHERE name = ?");
-            if exists.bind(&self.database).fetch_one::<u64>().await? == 0 {
-                self.server.query("CREATE DATABASE IF NOT EXISTS ?").bind(Identifier(&self.database)).execute().await?;
+            if exists.bind(database).fetch_one::<u64>().await? == 0 {
+                self.server.query_raw(&self.ddl.create_database()).execute().await?;
             }
-            let ledger = "CREATE TABLE IF NOT EXISTS schema_migrations (version UInt32, applied_at DateTime DEFAULT now()) \
-                          ENGINE = ReplacingMergeTree ORDER BY version";
-            self.client.query(ledger).execute().await?;
-            let found = self.client.query("SELECT max(version) FROM schema_migrations").fetch_one::<u32>().await? as usize;
-            if found > MIGRATIONS.len() {
-                let store = format!("the ClickHouse database {}", self.database);
-                return Err(NewerSchema { store, found, known: MIGRATIONS.len() }.into());
+            self.client.query_raw(&self.ddl.create_ledger()).execute().await?;
+            let found = self.client.query("SELECT max(version) FROM schema_migrations");
+            let found = found.fetch_one::<u32>().await? as usize;
+            if found > Ddl::VERSION {
+                let store = format!("the ClickHouse database {database}");
+                return Err(NewerSchema { store, found, known: Ddl::VERSION }.into());
             }
-            for (version, migration) in (1_u32..).zip(MIGRATIONS).skip(found) {
-                for statement in migration.split(";\n").filter(|statement| !statement.trim().is_empty()) {
-                    self.client.query_raw(statement).execute().await.with_context(|| format!("migration {version}"))?;
+            for version in found + 1..=Ddl::VERSION {
+                for statement in self.ddl.migration(version) {
+                    let done = self.client.query_raw(&statement).execute().await;
+                    done.with_context(|| format!("migration {version}"))?;
                 }
-                self.client.query("INSERT INTO schema_migrations (version) SELECT ?").bind(version).execute().await?;
-                tracing::info!(database = self.database, version, "migrated ClickHouse");
+                tracing::info!(database, version, "migrated ClickHouse");
             }
-            self.retain(REPORT_TABLES, retention.retention_days.get()).await?;
-            self.retain(SUMMARY_TABLES, retention.summary_retention_days.get()).await
+            self.retain(retention).await
         })
         .await
     }
 
     /// Changing a TTL reads every part, so it is left alone when it is right.
-    async fn retain(&self, tables: &[&str], days: u32) -> Result<()> {
-        let ttl = format!("TTL toDateTime(recorded_at) + toIntervalDay({days})");
-        for table in tables {
+    async fn retain(&self, retention: config::History) -> Result<()> {
+        for (table, ttl) in Ddl::lifetimes(retention) {
             let query =
                 self.client.query("SELECT engine_full FROM system.tables WHERE database = ? AND name = ?");
-            if !query.bind(&self.database).bind(table).fetch_one::<String>().await?.contains(&ttl) {
+            if !query.bind(&self.ddl.database).bind(table).fetch_one::<String>().await?.contains(&ttl) {
                 let alter = self.client.query(&format!("ALTER TABLE {table} MODIFY {ttl}"));
                 alter.with_setting("alter_sync", "0").execute().await?;
             }
         }
         Ok(())
+    }
+
+    pub(super) async fn select(&self, sql: Sql) -> Result<Vec<Columns>> {
+        let mut query = self
+            .client
+            .query(&sql.text)
+            .with_setting("date_time_output_format", "iso")
+            .with_setting("output_format_json_quote_64bit_integers", "0");
+        for value in sql.values {
+            query = match value {
+                Bound::Text(text) => query.bind(text),
+                Bound::Integer(number) => query.bind(number),
+                Bound::Real(number) => query.bind(number),
+                // Text is read in the zone of the column that it is compared with, which is UTC.
+                Bound::Time(time) => query.bind(time.to_string().replace('T', " ").replace('Z', "")),
+            };
+        }
+        let rows = within_time(async { Ok(query.fetch_bytes("JSONEachRow")?.collect().await?) }).await?;
+        Ok(serde_json::Deserializer::from_slice(&rows).into_iter().collect::<Result<_, _>>()?)
+    }
+
+    pub(super) async fn store_calls(&self, calls: Vec<Call>) -> Result<()> {
+        self.insert("mcp_log", calls).await
     }
 
     /// Safe to repeat, in whole or in part.

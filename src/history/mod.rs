@@ -1,12 +1,25 @@
 //! Where reports and service stats are kept: ClickHouse beside Kafka, or SQLite standalone.
 
+mod calls;
 mod clickhouse;
+mod ddl;
+mod queries;
 pub mod role;
+mod selection;
 pub mod sqlite;
+mod sqlite_reader;
+mod store;
+mod totals;
 
 use std::time::Duration;
 
+pub use calls::{Call, CallLog};
 pub use clickhouse::ClickHouse;
+pub use ddl::Ddl;
+pub use queries::StoredReport;
+pub use selection::{BadSelection, NoSuchAgent, Selection};
+pub use sqlite_reader::SqliteReader;
+pub use store::Store;
 
 pub const STATS_INTERVAL: Duration = Duration::from_secs(10);
 

@@ -16,7 +16,10 @@ use crate::report::Report;
 use crate::units::Timestamp;
 
 /// Append only: one that has been released never changes.
-const MIGRATIONS: &[&str] = &[include_str!("../../schemas/sqlite/0001_history.sql")];
+const MIGRATIONS: &[&str] = &[concat!(
+    include_str!("../../schemas/sqlite/0001_history.sql"),
+    include_str!("../../schemas/sqlite/0001_mcp.sql")
+)];
 /// "rotw", in the file's header.
 const APPLICATION_ID: i32 = 0x726f_7477;
 /// Rows pruned at a time, so that events never wait long.
@@ -129,6 +132,15 @@ impl Database {
             self.connection
                 .execute(&format!("DELETE FROM report_log WHERE position IN ({old})"), [cutoff])?;
         }
-        Ok(self.connection.execute("DELETE FROM stats_log WHERE recorded_at < ?", [summaries]).map(drop)?)
+        for (rows, cutoff) in [
+            ("agent_log WHERE", reports),
+            ("status_log WHERE seconds = 60 AND", reports),
+            ("status_log WHERE seconds = 3600 AND", summaries),
+            ("mcp_log WHERE", reports),
+            ("stats_log WHERE", summaries),
+        ] {
+            self.connection.execute(&format!("DELETE FROM {rows} recorded_at < ?"), [cutoff])?;
+        }
+        Ok(())
     }
 }
