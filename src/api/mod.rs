@@ -1,44 +1,60 @@
 //! The HTTP routes.
 
+mod access;
+mod dashboard;
 mod events;
-pub mod feed;
+mod openapi;
+mod parameters;
 mod probes;
+mod queries;
 
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 
+pub use access::{Access, client};
 pub use events::{Ingest, Receipt};
 
+use crate::history::Store;
 use crate::limits;
+use crate::mcp::Tools;
 use crate::observe::Stats;
 
 #[derive(Clone)]
 pub struct Services {
+    pub instance: String,
     pub stats: Arc<Stats>,
     /// None without the `api` role, when only the probes answer.
     pub ingest: Option<Ingest>,
-    /// A standalone daemon's.
-    pub file: Option<std::path::PathBuf>,
+    pub store: Store,
+    pub tools: Tools,
+    pub access: Access,
 }
 
-pub fn router(Services { stats, ingest, file }: Services) -> Router {
+pub fn router(Services { instance, stats, ingest, store, tools, access }: Services) -> Router {
     let mut router = Router::new()
         .route("/healthz", get(probes::alive))
         .route("/readyz", get(probes::ready))
         .with_state(Arc::clone(&stats));
     if let Some(ingest) = ingest {
-        router = router.route("/v1/events", post(events::receive).with_state((ingest, stats)));
+        let (queries, document) = queries::routes(store, instance, Arc::clone(&stats));
+        let reading = queries.route_service("/mcp", tools.over_http());
+        let ingesting = Router::new().route("/v1/events", post(events::receive).with_state((ingest, stats)));
+        let pages = dashboard::routes().route("/openapi.json", get(Json(document)));
+        router = router.merge(access.guard(reading, ingesting, pages));
     }
     if let Some(file) = file {
         router = router.route("/v1/reports", feed::route(file));
     }
     router
-        .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .fallback(async |uri: Uri| {
+            let hint = if uri.path().starts_with("/v1/agents/") { "; write a / in an id as %2F" } else { "" };
+            Problem(StatusCode::NOT_FOUND, format!("there is no such route{hint}"))
+        })
         .method_not_allowed_fallback(async || {
             Problem(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
         })

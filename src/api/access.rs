@@ -1,0 +1,203 @@
+//! Who may call: bearer tokens, and the checks that keep other sites' pages away from a local daemon.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Result, ensure};
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use subtle::ConstantTimeEq;
+
+use super::Problem;
+use crate::config::{self, Secret};
+
+#[derive(Clone)]
+pub struct Access {
+    read: Lock,
+    ingest: Lock,
+    hosts: Hosts,
+}
+
+#[derive(Clone)]
+struct Lock {
+    setting: &'static str,
+    token: Option<Secret>,
+}
+
+#[derive(Clone)]
+struct Hosts {
+    listed: Vec<String>,
+    any: bool,
+}
+
+impl Access {
+    /// A process without the API has only its probes, which anyone may see.
+    pub fn new(settings: &config::Http, address: SocketAddr, has_api: bool) -> Result<Self> {
+        let read = Lock::new("http.read_token", &settings.read_token)?;
+        let ingest = Lock::new("http.ingest_token", &settings.ingest_token)?;
+        let exposed = has_api && !address.ip().to_canonical().is_loopback();
+        let open = [&read, &ingest].into_iter().filter(|lock| lock.token.is_none());
+        let open = Vec::from_iter(open.map(|lock| lock.setting)).join(" and ");
+        if exposed && !open.is_empty() {
+            ensure!(
+                settings.allow_unauthenticated,
+                "{address} can be reached from other machines: set {open}, or http.allow_unauthenticated = true"
+            );
+            tracing::warn!("without {open}, anyone who can reach {address} is let in");
+        }
+        let names = settings.allowed_hosts.iter().flat_map(|names| names.split(','));
+        let listed =
+            Vec::from_iter(names.map(str::trim).filter(|name| !name.is_empty()).map(str::to_lowercase));
+        for name in &listed {
+            ensure!(
+                !name.contains([':', '/']),
+                "http.allowed_hosts takes names without a scheme or a port, not {name:?}"
+            );
+        }
+        // A page that points its own name at us gains nothing where every route wants a token.
+        let any = listed.iter().any(|name| name == "*") || (exposed && open.is_empty() && listed.is_empty());
+        Ok(Self { read, ingest, hosts: Hosts { listed, any } })
+    }
+
+    /// `pages` hold no data, so they need no token.
+    pub(super) fn guard(self, reading: Router, ingesting: Router, pages: Router) -> Router {
+        pages
+            .merge(reading.route_layer(from_fn_with_state(self.read, check_token)))
+            .merge(ingesting.route_layer(from_fn_with_state(self.ingest, check_token)))
+            .route_layer(from_fn_with_state(self.hosts, check_site))
+    }
+}
+
+impl Lock {
+    fn new(setting: &'static str, token: &Option<Secret>) -> Result<Self> {
+        // A token that is read from a file often ends in a newline.
+        let token = token.as_ref().map(|token| Secret(token.0.trim().to_owned()));
+        let fits =
+            |token: &Secret| !token.0.is_empty() && token.0.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(token.as_ref().is_none_or(fits), "{setting} must be printable ASCII, with no spaces");
+        Ok(Self { setting, token })
+    }
+}
+
+async fn check_token(State(lock): State<Lock>, request: Request, next: Next) -> Response {
+    let credentials =
+        request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let fault = match (&lock.token, bearer) {
+        (Some(_), None) => "is missing",
+        (Some(token), Some((_, given))) if given.trim().as_bytes().ct_ne(token.0.as_bytes()).into() => {
+            "is wrong"
+        }
+        _ => return next.run(request).await,
+    };
+    let message = format!("the token {fault}: send {} as `Authorization: Bearer TOKEN`", lock.setting);
+    ([(WWW_AUTHENTICATE, "Bearer")], Problem(StatusCode::UNAUTHORIZED, message)).into_response()
+}
+
+async fn check_site(State(hosts): State<Hosts>, request: Request, next: Next) -> Response {
+    match hosts.admit(request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => Problem(StatusCode::FORBIDDEN, refusal).into_response(),
+    }
+}
+
+impl Hosts {
+    fn admit(&self, headers: &HeaderMap) -> Result<(), String> {
+        let header =
+            |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
+        let name_in = |site: &str| site.parse::<Authority>().ok().map(|site| site.host().to_owned());
+        let host = header(HOST).unwrap_or_default();
+        // No other site can make one of these its own name.
+        let is_ours =
+            |name: &str| name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        if !self.any && !name_in(&host).is_some_and(|name| is_ours(&name) || self.listed.contains(&name)) {
+            return Err(format!("the Host {host:?} isn't allowed: add its name to http.allowed_hosts"));
+        }
+        let Some(origin) = header(ORIGIN) else { return Ok(()) };
+        // A proxy may rewrite Host, so a listed name also counts as this site.
+        let is_here =
+            |site: &str| site == host || name_in(site).is_some_and(|name| self.listed.contains(&name));
+        if origin.split_once("://").is_some_and(|(_, site)| is_here(site)) {
+            return Ok(());
+        }
+        Err(format!("the Origin {origin:?} is another site: if it is this one, add it to http.allowed_hosts"))
+    }
+}
+
+/// A client that shows `token` to a daemon.
+pub fn client(token: Option<&Secret>) -> Result<reqwest::ClientBuilder> {
+    let mut headers = HeaderMap::new();
+    if let Some(token) = Lock::new("a token", &token.cloned())?.token {
+        let mut value = HeaderValue::try_from(format!("Bearer {}", token.0))?;
+        value.set_sensitive(true);
+        headers.insert(AUTHORIZATION, value);
+    }
+    Ok(reqwest::Client::builder().default_headers(headers))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    const TOKENS: &str = "read_token = 'r'\ningest_token = 'i'";
+
+    fn access(settings: &str, address: &str) -> Result<Access> {
+        Access::new(&Config::with(&format!("[http]\n{settings}"))?.http, address.parse()?, true)
+    }
+
+    fn admits(access: &Access, host: &'static str, origin: Option<&'static str>) -> bool {
+        let headers = [(HOST, host)].into_iter().chain(origin.map(|origin| (ORIGIN, origin)));
+        access
+            .hosts
+            .admit(&headers.map(|(name, text)| (name, HeaderValue::from_static(text))).collect())
+            .is_ok()
+    }
+
+    #[test]
+    fn another_address_needs_both_tokens_or_consent() {
+        let refusal = |settings| access(settings, "0.0.0.0:1").err().map(|error| error.to_string());
+        assert!(refusal("").unwrap().contains("set http.read_token and http.ingest_token, or"));
+        assert!(refusal("read_token = 'r'").unwrap().contains("set http.ingest_token, or"));
+        assert!(refusal("read_token = ''\ningest_token = 'i'").unwrap().contains("http.read_token must"));
+        assert_eq!([refusal(TOKENS), refusal("allow_unauthenticated = true")], [None, None]);
+        assert!(access("", "[::1]:1").is_ok());
+        assert!(Access::new(&Config::with("").unwrap().http, "0.0.0.0:1".parse().unwrap(), false).is_ok());
+    }
+
+    #[test]
+    fn a_name_must_be_listed_unless_tokens_guard_a_public_address() {
+        let local = access(TOKENS, "127.0.0.1:1").unwrap();
+        assert!(
+            ["localhost:1", "LOCALHOST", "127.0.0.1:1", "[::1]:1"]
+                .iter()
+                .all(|host| admits(&local, host, None))
+        );
+        assert!(!["a.example", "localhost.a.example", ""].iter().any(|host| admits(&local, host, None)));
+        for (settings, admitted) in [
+            (TOKENS.to_owned(), true),
+            (format!("{TOKENS}\nallowed_hosts = 'b.example'"), false),
+            ("allow_unauthenticated = true".into(), false),
+            ("allow_unauthenticated = true\nallowed_hosts = 'b.example, A.example'".into(), true),
+            ("allow_unauthenticated = true\nallowed_hosts = '*'".into(), true),
+        ] {
+            assert_eq!(
+                admits(&access(&settings, "0.0.0.0:1").unwrap(), "a.example:1", None),
+                admitted,
+                "{settings}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_this_site_may_call_from_a_browser() {
+        let access = access("allowed_hosts = '*,proxy.example'", "127.0.0.1:1").unwrap();
+        let from = |origin| admits(&access, "localhost:1", Some(origin));
+        assert!(from("http://localhost:1") && from("https://proxy.example"));
+        assert!(!from("http://localhost:2") && !from("https://a.example") && !from("null"));
+    }
+}
