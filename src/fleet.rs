@@ -14,6 +14,11 @@ use crate::units::{TextHash, Timestamp, Tokens};
 const SESSION_CALLS: u32 = 48;
 /// Calls that an agent takes to act on a trigger, so that the sickness can be seen.
 const REACTION_CALLS: u32 = 2;
+/// Fatigue takes hours, so one agent's first calls lie in the past, this far apart.
+const PAST_CALLS: u32 = 26;
+const PAST_CALL_SECONDS: u32 = 240;
+/// The sub-agent, and the agent that started it.
+const HELPER: (&str, &str) = ("explorer", "coder-1");
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Habit {
@@ -28,10 +33,13 @@ enum Habit {
     Wanders,
     UsesOldDocuments,
     BuriesRequirements,
+    NeverRests,
 }
 
 const CAST: &[(&str, &str, &str, Habit)] = &[
     ("coder", "platform", "claude-sonnet-4", Habit::Hoards),
+    (HELPER.0, "platform", "claude-haiku-3.5", Habit::Steady),
+    ("migrator", "platform", "gpt-4.1", Habit::NeverRests),
     ("log-reader", "platform", "gpt-4o", Habit::Gorges),
     ("test-fixer", "platform", "claude-sonnet-4-5", Habit::Loops),
     ("refactorer", "platform", "claude-opus-4", Habit::Rereads),
@@ -74,14 +82,19 @@ impl Fleet {
     pub fn step(&mut self, now: Timestamp) -> Vec<Event> {
         let agent = &mut self.agents[self.turn];
         self.turn = (self.turn + 1) % Self::SIZE;
-        let (name, team, ..) = CAST[agent.role];
+        let (name, team, _, habit) = CAST[agent.role];
+        let behind = if habit == Habit::NeverRests { PAST_CALLS.saturating_sub(agent.calls) } else { 0 };
+        let now = now.minus_seconds(behind * PAST_CALL_SECONDS);
+        let parent = (name == HELPER.0).then_some(HELPER.1);
+        let id = parent.map_or_else(|| format!("{name}-1"), |parent| format!("{parent}/{name}"));
         let bodies = agent.turn(now, &mut self.rng);
         let event = |body| Event {
             session_id: Some(agent.session.clone()),
             timestamp: Some(now),
             agent_name: Some(name.into()),
             labels: [("team".into(), team.into())].into(),
-            ..Event::new(format!("{name}-1"), body)
+            parent_agent_id: parent.map(Into::into),
+            ..Event::new(id.clone(), body)
         };
         let events = bodies.into_iter().map(event).collect();
         if agent.calls == SESSION_CALLS {
@@ -122,7 +135,7 @@ impl Agent {
     fn turn(&mut self, now: Timestamp, rng: &mut Rng) -> Vec<Body> {
         let mut events = Vec::new();
         if self.calls == 0 {
-            events.push(task("task-1"));
+            events.push(task("task-1", CAST[self.role].3));
             events.push(self.add(NewChunk { kind: Kind::System, ..self.chunk("system", 3000) }));
             events.push(self.add(NewChunk { kind: Kind::Task, ..self.chunk("task", 600) }));
         }
@@ -173,7 +186,7 @@ impl Agent {
                 ..document
             }),
             (Habit::TrustsBadSources, 10) => Body::ChunkFlagged { chunk_id: "forum-post".into() },
-            (Habit::KeepsOldTasks, 14) => task("task-2"),
+            (Habit::KeepsOldTasks, 14) => task("task-2", habit),
             (Habit::Juggles, 15..) => {
                 self.add(NewChunk { task_id: Some(format!("ticket-{}", call % 2)), ..document })
             }
@@ -196,7 +209,7 @@ impl Agent {
         let named = advice.evict.clone().or(advice.chunk_ids.clone()).unwrap_or_default();
         let taken = Vec::from_iter(self.chunks.extract_if(.., |chunk| named.contains(&chunk.chunk_id)));
         match advice.action {
-            Action::CompactContext | Action::ImmediateContextReset => {
+            Action::CompactContext | Action::ImmediateContextReset | Action::SessionCheckpoint => {
                 self.due.retain(|(_, other)| other.action != advice.action);
                 events.push(Body::Compacted(Compacted {
                     tokens_after: Some(self.size()),
@@ -234,10 +247,10 @@ impl Agent {
     }
 }
 
-fn task(id: &str) -> Body {
+fn task(id: &str, habit: Habit) -> Body {
     Body::TaskStarted(TaskStarted {
         task_id: id.into(),
-        lifetime_seconds: Some(3600),
+        lifetime_seconds: (habit != Habit::NeverRests).then_some(3600),
         ..TaskStarted::default()
     })
 }
@@ -252,12 +265,12 @@ mod tests {
     use crate::report::{Signal, Status};
 
     #[test]
-    fn every_detector_but_fatigue_fires_and_every_agent_recovers() {
+    fn every_detector_fires_within_a_minute_and_every_agent_recovers() {
         for seed in 0..20 {
             let mut engine = Engine::new(Config::with("").unwrap().rules().unwrap().into());
             let (mut fleet, mut fired, mut closed) = (Fleet::new(seed), BTreeSet::new(), Vec::new());
             for step in 0..Fleet::SIZE * SESSION_CALLS as usize {
-                let now = Timestamp(1_772_357_400_000 + step as i64 * 80);
+                let now = Timestamp(1_772_357_400_000 + step as i64 * 1000 / Fleet::SIZE as i64);
                 for event in fleet.step(now) {
                     if let Applied::Reported(report) = engine.apply(&event, now, true).unwrap() {
                         fleet.hear(&report);
@@ -267,7 +280,7 @@ mod tests {
                 }
             }
             let silent = Vec::from_iter(Signal::ALL.iter().filter(|signal| !fired.contains(signal)));
-            assert_eq!(silent, [&Signal::Fatigue], "seed {seed}");
+            assert!(silent.is_empty(), "seed {seed}: {silent:?}");
             assert_eq!(closed.len(), Fleet::SIZE);
             assert!(closed.iter().all(|(_, status)| *status <= Status::Degraded), "seed {seed}: {closed:?}");
         }

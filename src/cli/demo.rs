@@ -48,7 +48,7 @@ impl Demo {
                 relay_reports(cluster, &daemon);
             }
             eprintln!(
-                "{} simulated agents are at work. Send your own to http://{}/v1/events. Ctrl-C stops.",
+                "{} simulated agents are at work. Watch them at http://{}/. Ctrl-C stops.",
                 Fleet::SIZE,
                 daemon.address
             );
