@@ -29,7 +29,9 @@ CREATE TABLE IF NOT EXISTS report_log (
     triggers UInt8,
     compacted Bool,
     closed Bool,
-    report String CODEC(ZSTD)
+    report String CODEC(ZSTD),
+    -- An agent is in few days' parts, but the sort key can rule out none of them.
+    INDEX by_agent agent_id TYPE bloom_filter(0.01) GRANULARITY 1
 ) ENGINE = ReplacingMergeTree
 PARTITION BY toDate(recorded_at)
 ORDER BY (agent_id, session_id, timestamp, report_id)

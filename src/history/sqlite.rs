@@ -144,3 +144,35 @@ impl Database {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::decode_json_event;
+    use crate::config::Config;
+    use crate::engine::{Applied, Engine};
+
+    #[test]
+    fn summaries_outlive_reports_and_then_go_too() {
+        let (home, config) = (tempfile::tempdir().unwrap(), Config::with("").unwrap());
+        let (mut engine, arrival) =
+            (Engine::new(config.rules().unwrap().into()), Timestamp(1_772_357_400_000));
+        let reports = [1000, 127_000].map(|tokens| {
+            let event = format!(r#"{{"type": "llm_call", "agent_id": "a", "input_tokens": {tokens}}}"#);
+            match engine.apply(&decode_json_event(event.as_bytes()).unwrap(), arrival, true).unwrap() {
+                Applied::Reported(report) => *report,
+                _ => panic!("a call gets a report"),
+            }
+        });
+        let mut database = Database::open(&home.path().join("a.db")).unwrap();
+        database.commit(&[], &reports, arrival).unwrap();
+        for (days, left) in [(29, [2, 1, 2]), (31, [1, 0, 1]), (366, [0, 0, 0])] {
+            database.prune(arrival.plus_seconds(days * 86_400), config.history).unwrap();
+            let count = |view| {
+                let query = format!("SELECT count(*) FROM {view}");
+                database.connection.query_row(&query, [], |row| row.get::<_, i64>(0)).unwrap()
+            };
+            assert_eq!(["reports", "agents", "statuses"].map(count), left, "after {days} days");
+        }
+    }
+}
