@@ -1,0 +1,93 @@
+//! The ClickHouse views, and the SQL that `rotwatch schema` prints.
+
+use serde_json::json;
+
+use crate::site::*;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn the_views_answer_their_questions_even_after_reports_are_stored_twice() {
+    let deployment = Deployment::new();
+    let site = Site::on_clickhouse(&deployment);
+    let mut events = lines(&[json!({
+        "type": "llm_call", "agent_id": "told", "model": "o4-mini", "input_tokens": 199_000, "timestamp": 1_772_355_000,
+    })]);
+    let advice = replay(&events)[0]["recommendations"][0]["id"].take();
+    events += &lines(&[
+        json!({
+            "type": "recommendation_result", "agent_id": "told", "recommendation_id": advice, "result": "applied",
+            "timestamp": 1_772_355_002,
+        }),
+        json!({"type": "compacted", "agent_id": "told", "tokens_after": 9000, "timestamp": 1_772_355_003}),
+    ]);
+    site.fill(&(events + &fleet()));
+
+    let questions: [(&str, &[&str]); 6] = [
+        (
+            "SELECT session_id, status, tokens, closed FROM agents WHERE agent_id = 'veteran' ORDER BY 1",
+            &["new\thealthy\t1000\tfalse", "old\thealthy\t20000\ttrue"],
+        ),
+        (
+            "SELECT model, sum(sessions), sum(healthy), sum(warning), sum(critical) FROM model_health GROUP BY 1 ORDER BY 1",
+            &["claude-sonnet-4\t1\t0\t1\t0", "gpt-4o\t3\t1\t0\t2", "o3\t2\t2\t0\t0", "o4-mini\t1\t0\t0\t1"],
+        ),
+        (
+            "SELECT model, contexts, p10_tokens, p90_tokens FROM unhealthy_sizes ORDER BY 1",
+            &["claude-sonnet-4\t1\t155000\t155000", "gpt-4o\t2\t74000\t126000", "o4-mini\t1\t199000\t199000"],
+        ),
+        (
+            "SELECT agent_id, attempts, result, score_after > 90, delay_seconds, tokens_freed, actual_gain > 50 \
+             FROM trigger_effects WHERE compacted ORDER BY 1",
+            &["told\t1\tapplied\t1\t3\t190000\t1", "veteran\t1\t\t\\N\t1\t106000\t1"],
+        ),
+        (
+            "SELECT team, version, agent_name, tool, sessions, peak_tokens FROM tool_usage",
+            &["search\t2\tCoder\tfetch_logs\t1\t144000"],
+        ),
+        ("SELECT agent_id, outcome, llm_calls FROM closed_sessions", &["veteran\tsuccess\t1"]),
+    ];
+    for repeat in [true, false] {
+        for (question, answer) in questions {
+            assert_eq!(deployment.sql(question), answer, "{question}");
+        }
+        if repeat {
+            deployment.sql("SYSTEM STOP MERGES agent_log");
+            deployment.sql("INSERT INTO report_log SELECT * FROM report_log WHERE sequence < 3");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn the_printed_schema_makes_what_the_daemon_makes() {
+    let (by_daemon, by_hand) = (Deployment::new(), Deployment::new());
+    Daemon::spawn(by_daemon.rotwatch("serve").args(["--roles", "history"])).ready().stop();
+    let script = run(by_hand.rotwatch("schema").args(["--format", "json"]), "").ok().json();
+    for (number, line) in script.iter().enumerate() {
+        // The first statement makes the database that the others run in.
+        let deployment = if number == 0 { &by_daemon } else { &by_hand };
+        deployment.sql(line["statement"].as_str().unwrap());
+    }
+    let tables = |deployment: &Deployment| {
+        deployment.sql(
+            "SELECT replaceAll(create_table_query, database, '') FROM system.tables \
+             WHERE database = currentDatabase() ORDER BY name",
+        )
+    };
+    assert_eq!(tables(&by_hand), tables(&by_daemon));
+    assert_eq!(by_hand.sql("SELECT version FROM schema_migrations"), ["1"]);
+    let immortal = "SELECT name FROM system.tables WHERE database = currentDatabase() \
+                    AND engine LIKE '%MergeTree' AND engine_full NOT LIKE '%TTL %'";
+    assert_eq!(by_hand.sql(immortal), ["schema_migrations"]);
+}
+
+#[test]
+fn with_a_cluster_every_printed_engine_is_replicated() {
+    let script = run(rotwatch().args(["schema", "--cluster", "main"]), "").ok().stdout;
+    assert_contains(
+        &script,
+        "CREATE DATABASE IF NOT EXISTS `rotwatch` ON CLUSTER `main` ENGINE = Replicated(",
+    );
+    assert_eq!(script.matches("ENGINE = Replicated").count(), script.matches("CREATE TABLE").count() + 1);
+}
