@@ -3,6 +3,7 @@
 mod access;
 mod dashboard;
 mod events;
+pub mod feed;
 mod openapi;
 mod parameters;
 mod probes;
@@ -30,25 +31,27 @@ pub struct Services {
     pub stats: Arc<Stats>,
     /// None without the `api` role, when only the probes answer.
     pub ingest: Option<Ingest>,
+    /// A standalone daemon's.
+    pub file: Option<std::path::PathBuf>,
     pub store: Store,
     pub tools: Tools,
     pub access: Access,
 }
 
-pub fn router(Services { instance, stats, ingest, store, tools, access }: Services) -> Router {
+pub fn router(Services { instance, stats, ingest, file, store, tools, access }: Services) -> Router {
     let mut router = Router::new()
         .route("/healthz", get(probes::alive))
         .route("/readyz", get(probes::ready))
         .with_state(Arc::clone(&stats));
     if let Some(ingest) = ingest {
         let (queries, document) = queries::routes(store, instance, Arc::clone(&stats));
-        let reading = queries.route_service("/mcp", tools.over_http());
+        let mut reading = queries.route_service("/mcp", tools.over_http());
+        if let Some(file) = file {
+            reading = reading.route("/v1/reports", feed::route(file));
+        }
         let ingesting = Router::new().route("/v1/events", post(events::receive).with_state((ingest, stats)));
         let pages = dashboard::routes().route("/openapi.json", get(Json(document)));
         router = router.merge(access.guard(reading, ingesting, pages));
-    }
-    if let Some(file) = file {
-        router = router.route("/v1/reports", feed::route(file));
     }
     router
         .fallback(async |uri: Uri| {

@@ -6,8 +6,16 @@ use reqwest::blocking::Client;
 use crate::site::*;
 use crate::support::*;
 
-const READING: [&str; 7] =
-    ["/v1/agents", "/v1/agents/a", "/v1/agents/a/history", "/v1/triggers", "/v1/fleet", "/v1/stats", "/mcp"];
+const READING: [&str; 8] = [
+    "/v1/agents",
+    "/v1/agents/a",
+    "/v1/agents/a/history",
+    "/v1/triggers",
+    "/v1/fleet",
+    "/v1/stats",
+    "/v1/reports",
+    "/mcp",
+];
 
 fn status(site: &Site, path: &str, headers: &[(&str, &str)]) -> u16 {
     let method = if ["/v1/events", "/mcp"].contains(&path) { Method::POST } else { Method::GET };
