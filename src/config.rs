@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use figment::Figment;
+use figment::error::Kind;
 use figment::providers::{Format, Serialized, Toml};
 use figment::value::Value;
 use serde::Deserialize;
@@ -45,6 +46,8 @@ pub struct Http {
     pub listen: String,
     pub read_token: Option<Secret>,
     pub ingest_token: Option<Secret>,
+    pub allow_unauthenticated: bool,
+    pub allowed_hosts: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -88,6 +91,7 @@ pub struct ClickHouse {
     pub user: Option<String>,
     pub password: Option<Secret>,
     pub database: String,
+    pub cluster: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -182,11 +186,12 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
-        const CENTURY: u32 = 36_500;
+        // ClickHouse's TTL is a time that ends in 2106, and one past that would wrap round.
+        const MOST_DAYS: u32 = 10_000;
         let History { retention_days, summary_retention_days } = self.history;
         ensure!(
-            retention_days.max(summary_retention_days).get() <= CENTURY,
-            "history: keep at most {CENTURY} days"
+            retention_days.max(summary_retention_days).get() <= MOST_DAYS,
+            "history: keep at most {MOST_DAYS} days"
         );
         ensure!(
             self.kafka.commit_ms <= 5000,
@@ -243,6 +248,12 @@ fn describe(error: figment::Error) -> anyhow::Error {
     let source = error.metadata.as_ref().map_or(String::new(), |metadata| format!(" (in {})", metadata.name));
     match error.path.join(".") {
         key if key.is_empty() => anyhow!("bad configuration{source}: {}", error.kind),
+        // The usual message would quote the value.
+        key if matches!(error.kind, Kind::InvalidType(..))
+            && ["password", "token", "secret"].iter().any(|end| key.ends_with(end)) =>
+        {
+            anyhow!("bad setting {key}{source}: expected a string, in quotes")
+        }
         key => anyhow!("bad setting {key}{source}: {}", error.kind),
     }
 }
@@ -325,6 +336,8 @@ mod tests {
             ("[[policy]]\nname = 'p'\npercent = 500", "percent"),
             ("[[model]]\nname = 'm'\nsame_as = 'gpt-0'", "same_as"),
             ("[kafka\n", "line 1"),
+            ("[clickhouse]\npassword = 1234", "expected a string, in quotes"),
+            ("[history]\nretention_days = 36500", "at most 10000 days"),
         ] {
             let error = Config::with(toml).unwrap_err().to_string();
             assert!(error.contains(named), "{error}");

@@ -12,14 +12,15 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{self, Ingest, Services};
+use crate::api::{self, Access, Ingest, Services};
 use crate::codec::Encoding;
 use crate::config::Config;
 use crate::engine::Rules;
-use crate::history::ClickHouse;
 use crate::history::role::{Historian, keep_stats};
+use crate::history::{ClickHouse, Store};
 use crate::hub::HuggingFace;
 use crate::kafka::{Broker, Cluster, EventSender, ReportFeed, Shop, Start, Unready, Worker};
+use crate::mcp::{Reports, Tools};
 use crate::observe::{Condition, Pulse, Stats};
 use crate::report::Report;
 use crate::standalone::Standalone;
@@ -30,7 +31,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Role {
-    /// Take events over HTTP
+    /// Take events and answer queries over HTTP
     Api,
     /// Turn events into reports
     Score,
@@ -60,6 +61,7 @@ impl Daemon {
         let listener =
             listener.with_context(|| format!("can't listen on {listen} (--listen sets another address)"))?;
         let address = listener.local_addr()?;
+        let access = Access::new(&config.http, address, roles.is_empty() || roles.contains(&Role::Api))?;
         // Two processes on one host can't share a port, so this is both stable and unique.
         let by_host = || format!("{}-{}", gethostname::gethostname().to_string_lossy(), address.port());
         let mut daemon = Self {
@@ -82,9 +84,14 @@ impl Daemon {
             None => daemon.start_standalone(config, roles, rules.into())?,
         }
 
+        let store = Store::of(config)?;
         let router = api::router(Services {
+            instance: daemon.instance.clone(),
             stats: Arc::clone(&daemon.stats),
             ingest: daemon.ingest.clone(),
+            tools: Tools::new(config, store.clone(), Reports::Stored(store.clone()))?,
+            store,
+            access,
             file: Cluster::new(&config.kafka).is_none().then(|| config.standalone.path.clone()),
         });
         let server =

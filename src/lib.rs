@@ -35,6 +35,7 @@ mod embeddings;
 mod history;
 mod hub;
 mod kafka;
+mod mcp;
 mod observe;
 mod standalone;
 mod trigger;

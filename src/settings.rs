@@ -117,7 +117,6 @@ pub struct Headline {
     pub staleness: Share,
     pub lost_in_middle: Share,
     pub material_tokens: Tokens,
-    pub usual_share: Share,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

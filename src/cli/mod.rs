@@ -6,9 +6,11 @@ mod dead_letters;
 mod demo;
 mod hook;
 mod input;
+mod mcp;
 mod offline;
 mod plan;
 mod replay;
+mod schema;
 mod send;
 mod serve;
 mod timeline;
@@ -49,6 +51,8 @@ enum Command {
     DeadLetters(dead_letters::DeadLetters),
     Trigger(trigger::Trigger),
     Hook(hook::Hook),
+    Mcp(mcp::Mcp),
+    Schema(schema::Schema),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -104,6 +108,8 @@ fn dispatch(Cli { command, config, format }: Cli) -> Result<()> {
         Command::Send(send) => send.run(config, format),
         Command::Trigger(trigger) => trigger.run(config, format),
         Command::Hook(_) => unreachable!("the hook loads its own settings, so that bad ones can't fail it"),
+        Command::Mcp(mcp) => mcp.run(&config),
+        Command::Schema(schema) => schema.run(&config, format),
     }
 }
 

@@ -5,7 +5,7 @@ use tokio::runtime::Handle;
 
 use super::Format;
 use super::input::{Inputs, Place};
-use crate::api::Receipt;
+use crate::api::{self, Receipt};
 use crate::codec::{Encoding, json};
 use crate::config::Config;
 use crate::event::Event;
@@ -89,7 +89,8 @@ impl Send {
         let base = self.url.as_ref().unwrap_or(&config.http.listen);
         let scheme = if base.contains("://") { "" } else { "http://" };
         let url = format!("{scheme}{}/v1/events", base.trim_end_matches('/').trim_end_matches("/v1/events"));
-        Ok((Destination::Daemon(reqwest::Client::builder().timeout(HTTP_TIMEOUT).build()?), url))
+        let client = api::client(config.http.ingest_token.as_ref())?.timeout(HTTP_TIMEOUT).build()?;
+        Ok((Destination::Daemon(client), url))
     }
 }
 

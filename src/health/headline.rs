@@ -57,8 +57,6 @@ impl Headline {
         let weights = &standard.scoring.headline;
         let index = context.chunks.index();
         let material = |tokens: Tokens| progress(tokens.get(), 0.0, weights.material_tokens.get());
-        // Agents that do well also repeat and reread a little.
-        let unusual = |share: f64| share * progress(share, 0.0, *weights.usual_share);
         let risk = |risk: Option<f64>| risk.unwrap_or(0.0);
         let shortfall = |score: Option<f64>| score.map_or(0.0, |score| 1.0 - score);
         let distracting =
@@ -75,16 +73,14 @@ impl Headline {
             Signal::Confusion => *weights.confusion * risk(risks.confusion),
             Signal::LostInMiddle => *weights.lost_in_middle * risk(risks.lost_in_middle),
             Signal::Staleness => *weights.staleness * shortfall(quality.freshness),
-            Signal::Clash => {
-                *weights.clash * unusual(risk(risks.clash)) * material(index.faulty(Fault::Outdated))
-            }
+            Signal::Clash => *weights.clash * risk(risks.clash) * material(index.faulty(Fault::Outdated)),
             Signal::Contamination => {
                 *weights.contamination
                     * shortfall(quality.contamination_score)
                     * material(quality::foreign(context).tokens)
             }
             Signal::Distraction => either(
-                *weights.distraction * unusual(patterns::proven_distraction(context)) * material(distracting),
+                *weights.distraction * patterns::proven_distraction(context) * material(distracting),
                 *weights.inferred_distraction * risk(index.inferred.irrelevant_share()),
             ),
         };

@@ -33,7 +33,9 @@ impl Telemetry {
     /// Logs to standard error. With `stats`, also exports over OTLP if `OTEL_*` variables ask for it.
     pub fn start(log: &Log, stats: Option<&Arc<Stats>>) -> Result<Self> {
         let level: LevelFilter = log.level.parse().context("bad setting log.level")?;
-        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level.to_string()));
+        // The MCP library logs three lines for every request.
+        let usual = format!("{level},rmcp={}", level.min(LevelFilter::WARN));
+        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(usual));
         let lines = fmt::layer().with_writer(std::io::stderr);
         let lines = match log.format {
             LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).with_target(false).boxed(),

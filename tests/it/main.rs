@@ -2,15 +2,22 @@
 //!
 //! Tests that need servers are ignored by plain `cargo test`; `scripts/test` runs them.
 
+mod access;
+mod analytics;
+mod api;
+mod dashboard;
 #[cfg(feature = "embeddings")]
 mod embeddings;
 mod faults;
 mod hook;
 mod hub;
 mod kafka;
+mod mcp;
 mod offline;
 mod recovery;
+mod site;
 mod standalone;
 mod support;
 mod telemetry;
 mod trigger;
+mod upgrades;

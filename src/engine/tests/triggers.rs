@@ -44,7 +44,7 @@ fn the_warning_comes_as_early_as_the_agent_s_own_growth_needs() {
         let warns = |report: &&Report| report.triggers().any(|advice| advice.signal == Signal::Overflow);
         run.reports.iter().find(warns).unwrap().context.projected_tokens.0
     };
-    assert_eq!((warned_at(3000), warned_at(40_000)), (197_000, 140_000));
+    assert_eq!((warned_at(3000), warned_at(35_000)), (197_000, 160_000));
 }
 
 #[test]
