@@ -19,6 +19,8 @@ pub static REPORT: LazyLock<Codec> =
 
 pub struct Codec {
     header: Vec<u8>,
+    /// What producers that use the same crate as we do will send.
+    crate_header: Vec<u8>,
     reader: GenericDatumReader<'static>,
     writer: GenericDatumWriter<'static>,
 }
@@ -29,8 +31,11 @@ impl Codec {
         apache_avro::util::max_allocation_bytes(limits::EVENT_BYTES);
         let build = || {
             let schema = &*Box::leak(Box::new(Schema::parse_str(source)?));
+            // The crate's canonical form has {"type":"long"} for a time, where Avro's has "long".
+            let plain = source.replace(r#"{"type": "long", "logicalType": "timestamp-millis"}"#, r#""long""#);
             apache_avro::AvroResult::Ok(Self {
-                header: RabinFingerprintHeader::from_schema(schema).build_header(),
+                header: RabinFingerprintHeader::from_schema(&Schema::parse_str(&plain)?).build_header(),
+                crate_header: RabinFingerprintHeader::from_schema(schema).build_header(),
                 reader: GenericDatumReader::builder(schema).build()?,
                 writer: GenericDatumWriter::builder(schema).build()?,
             })
@@ -45,7 +50,9 @@ impl Codec {
     }
 
     pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, BadRecord> {
-        let Some(mut datum) = bytes.strip_prefix(self.header.as_slice()) else {
+        let datum =
+            [&self.header, &self.crate_header].into_iter().find_map(|header| bytes.strip_prefix(&header[..]));
+        let Some(mut datum) = datum else {
             let (found, ours) = (hex(bytes), hex(&self.header));
             let remedy = "write it with the schema in schemas/avro";
             return Err(BadRecord::new(format!(
@@ -63,4 +70,21 @@ impl Codec {
 
 fn hex(header: &[u8]) -> String {
     header.iter().skip(2).take(8).map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fingerprints_are_those_that_fastavro_computes() {
+        assert_eq!([hex(&EVENT.header), hex(&REPORT.header)], ["a4111a5af6ffe739", "690c0e88b9c41ca4"]);
+    }
+
+    #[test]
+    fn a_rust_producer_s_fingerprint_is_read_too() {
+        let event = crate::event::Event::new("a", crate::event::Body::SessionEnded { outcome: None });
+        let bytes = [&EVENT.crate_header, &EVENT.encode(&event)[EVENT.header.len()..]].concat();
+        assert_eq!(crate::codec::decode_event(&bytes), Ok(event));
+    }
 }

@@ -282,7 +282,7 @@ fn a_file_that_is_in_use_or_newer_or_foreign_is_refused() {
 #[test]
 fn a_file_of_the_first_version_is_still_understood() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let dump = include_str!("../../tests/fixtures/trigger-v1.sql");
+    let dump = include_str!("../../tests/formats/v1/trigger.sql");
     rusqlite::Connection::open(&file).unwrap().execute_batch(dump).unwrap();
     let (memory, cursor) = Store::open(Some(file.path())).unwrap().load().unwrap();
     let now = memory.calls[0];

@@ -1,7 +1,8 @@
 //! `serve` and `send` on the real broker and the real ClickHouse.
 
+use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value as Avro;
-use apache_avro::{GenericSingleObjectReader, Schema};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -84,9 +85,9 @@ fn avro_in_and_out_gives_the_same_reports() {
     assert_same_reports(deployment.await_history(expected.len()), expected.clone());
 
     let read = |topic: &str, schema: &str| {
-        let reader =
-            GenericSingleObjectReader::builder().schema(Schema::parse_str(schema).unwrap()).build().unwrap();
-        let decode = |record: Record| reader.read_value(&mut record.value.unwrap().as_slice()).unwrap();
+        let schema = Schema::parse_str(schema).unwrap();
+        let reader = GenericDatumReader::builder(&schema).build().unwrap();
+        let decode = |record: Record| reader.read_value(&mut &record.value.unwrap()[10..]).unwrap();
         Vec::from_iter(
             deployment
                 .records(topic)
