@@ -33,7 +33,7 @@ impl Timeline {
         let (time, context) = (report.timestamp.to_string(), &report.context);
         let (day, time) = (&time[..10], &time[11..19]);
         let agent =
-            if self.interleaved { format!("{:<13} ", printable(&report.agent_id)) } else { String::new() };
+            if self.interleaved { format!("{:<16} ", printable(&report.agent_id)) } else { String::new() };
         if !self.interleaved {
             self.heading(report, day, out)?;
         }
@@ -48,7 +48,7 @@ impl Timeline {
             report.limiting_signal.map_or("", |signal| signal.as_str()),
         );
         if self.interleaved && self.reports == 0 {
-            writeln!(out, "time      {:<13} {COLUMNS}", "agent")?;
+            writeln!(out, "time      {:<16} {COLUMNS}", "agent")?;
         }
         writeln!(out, "{}", line.trim_end())?;
         self.reports += 1;

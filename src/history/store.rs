@@ -55,7 +55,17 @@ impl Store {
         }
     }
 
-    /// The one condition that the stores spell differently. It takes `key=value`.
+    /// Each report's arrival, once. A repeat has the same arrival, so no two days need merging.
+    pub(super) fn arrivals(&self) -> &'static str {
+        match self {
+            Self::Sqlite(_) => "report_log",
+            _ => {
+                "(SELECT recorded_at FROM report_log FINAL SETTINGS do_not_merge_across_partitions_select_final = 1)"
+            }
+        }
+    }
+
+    /// A condition that takes `key=value`.
     pub(super) fn has_label(&self) -> &'static str {
         match self {
             Self::Sqlite(_) => "EXISTS (SELECT 1 FROM json_each(labels) WHERE key || '=' || value = ?)",

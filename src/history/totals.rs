@@ -58,7 +58,7 @@ impl Store {
     /// The asking process passes its own `snapshot`, which is fresher than the one it last stored.
     pub async fn totals(&self, instance: &str, snapshot: Snapshot) -> Result<Totals> {
         let now = snapshot.timestamp;
-        let reports = || Sql::select("count(*) AS count", "report_log");
+        let reports = || Sql::select("count(*) AS count", self.arrivals());
         let reports_within = |seconds| reports().and("recorded_at >= ?", [now.minus_seconds(seconds)]);
         let groups =
             Sql::select("model, status, count(*) AS sessions, sum(health_score) AS scores", "agents");

@@ -85,6 +85,7 @@ impl Workload {
         let count =
             |view: &str| deployment.sql(&format!("SELECT count() FROM {view}"))[0].parse::<usize>().unwrap();
         eventually("history to catch up", || (count("reports") >= expected.len()).then_some(()));
+        let stats = daemon.get("/v1/stats").1;
         daemon.stop();
 
         let mut on_the_topic = Vec::new();
@@ -107,6 +108,7 @@ impl Workload {
             assert_eq!((lost, repeated), (0, 0), "in {place}");
         }
         assert_eq!(count("triggers"), triggers);
+        assert_eq!(["total_reports", "reports_last_24h"].map(|key| stats[key].clone()), [expected.len(); 2]);
     }
 }
 
