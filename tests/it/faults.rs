@@ -84,7 +84,12 @@ impl Workload {
         let (expected, triggers) = self.expected();
         let count =
             |view: &str| deployment.sql(&format!("SELECT count() FROM {view}"))[0].parse::<usize>().unwrap();
-        eventually("history to catch up", || (count("reports") >= expected.len()).then_some(()));
+        // For as long as it makes progress, since the long form leaves a large backlog.
+        let mut stored = 0;
+        while stored < expected.len() {
+            std::thread::sleep(Duration::from_millis(expected.len() as u64 / 100));
+            stored = eventually("history to catch up", || Some(count("reports")).filter(|now| *now > stored));
+        }
         let stats = daemon.get("/v1/stats").1;
         daemon.stop();
 
