@@ -212,6 +212,11 @@ impl Config {
 }
 
 impl Kafka {
+    /// None in standalone mode.
+    pub fn brokers(&self) -> Option<&str> {
+        self.brokers.as_deref().filter(|brokers| !brokers.trim().is_empty())
+    }
+
     /// `properties`, as librdkafka spells them.
     pub fn flat_properties(&self) -> Vec<(String, String)> {
         fn flatten(name: String, property: &Property) -> Vec<(String, String)> {

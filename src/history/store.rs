@@ -22,7 +22,7 @@ pub enum Store {
 impl Store {
     /// Standalone, the daemon must have opened its file first.
     pub fn of(config: &Config) -> Result<Self> {
-        if config.kafka.brokers.as_ref().is_none_or(|brokers| brokers.trim().is_empty()) {
+        if config.kafka.brokers().is_none() {
             return SqliteReader::beside_daemon(&config.standalone.path).map(Self::Sqlite);
         }
         Ok(ClickHouse::new(&config.clickhouse).map_or(Self::Absent, |store| Self::ClickHouse(store.into())))

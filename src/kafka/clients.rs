@@ -47,7 +47,7 @@ pub struct Cluster {
 impl Cluster {
     /// None in standalone mode.
     pub fn new(settings: &config::Kafka) -> Option<Self> {
-        let brokers = settings.brokers.clone().filter(|brokers| !brokers.trim().is_empty())?;
+        let brokers = settings.brokers()?.to_owned();
         Some(Self { brokers, settings: settings.clone() })
     }
 
