@@ -71,7 +71,7 @@ impl Report {
 
     /// As on the reports topic.
     pub fn to_json(&self) -> String {
-        String::from_utf8(json::report(&self.0)).expect("JSON is UTF-8")
+        String::from_utf8(Encoding::Json.report(&self.0)).expect("JSON is UTF-8")
     }
 
     /// As Avro in single-object encoding.

@@ -1,13 +1,10 @@
 //! What agents tell us. An event holds no text: `digest` has made it sizes, hashes and sketches.
 
-use std::collections::BTreeMap;
-
 use serde::{Serialize, Serializer};
 
+use crate::labels::Labels;
 use crate::sketch::Sketch;
 use crate::units::{TextHash, Timestamp, Tokens, words};
-
-pub type Labels = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Event {
@@ -41,7 +38,7 @@ impl Event {
             parent_agent_id: None,
             agent_name: None,
             trace_id: None,
-            labels: Labels::new(),
+            labels: Labels::default(),
         }
     }
 }

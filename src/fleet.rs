@@ -92,7 +92,7 @@ impl Fleet {
             session_id: Some(agent.session.clone()),
             timestamp: Some(now),
             agent_name: Some(name.into()),
-            labels: [("team".into(), team.into())].into(),
+            labels: [("team", team)].into_iter().collect(),
             parent_agent_id: parent.map(Into::into),
             ..Event::new(id.clone(), body)
         };

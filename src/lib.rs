@@ -21,6 +21,7 @@
 
 // The vocabulary.
 mod event;
+mod labels;
 mod limits;
 mod report;
 mod settings;

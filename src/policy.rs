@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::Labels;
+use crate::labels::Labels;
 use crate::models;
 use crate::report::Mode;
 use crate::units::{Tokens, hash};
@@ -34,7 +34,7 @@ pub struct Scope {
 
 impl Scope {
     pub fn covers(&self, labels: &Labels, agent_name: Option<&str>, model: Option<&str>) -> bool {
-        let labelled = |(key, value)| labels.get::<String>(key) == Some(value);
+        let labelled = |(key, value)| labels.get(key) == Some(value);
         let named = |wanted: &str| agent_name == Some(wanted);
         let running = |wanted: &str| model.is_some_and(|model| models::same(wanted, model));
         self.labels.iter().all(labelled)

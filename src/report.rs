@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use wide::u8x16;
 
-use crate::event::{Cause, Kind, Labels, Outcome, Verdict};
+use crate::event::{Cause, Kind, Outcome, Verdict};
+use crate::labels::Labels;
 use crate::units::{Timestamp, Tokens, words};
 
 pub const SCHEMA_VERSION: i32 = 1;
@@ -48,6 +50,27 @@ pub struct Report {
 impl Report {
     pub fn triggers(&self) -> impl Iterator<Item = &Recommendation> {
         self.recommendations.iter().filter(|advice| advice.trigger)
+    }
+}
+
+/// Whether JSON can hold a text with no escapes.
+pub fn is_plain_json(text: &str) -> bool {
+    let plain = |block: &[u8; 16]| {
+        let (bytes, all) = (u8x16::from_array(*block), u8x16::splat);
+        (bytes.min(all(0x1f)).simd_eq(bytes) | bytes.simd_eq(all(b'"')) | bytes.simd_eq(all(b'\\'))).none()
+    };
+    let text = text.as_bytes();
+    match (text.last_chunk(), text.len()) {
+        (Some(last), _) => plain(last) && text.as_chunks().0.iter().all(plain),
+        // Four looks cover a short text, some of it twice.
+        (None, length @ 4..) => {
+            let mut block = [0; 16];
+            for (four, at) in block.as_chunks_mut::<4>().0.iter_mut().zip([0, 4, 8, 12]) {
+                four.copy_from_slice(&text[at.min(length - 4)..][..4]);
+            }
+            plain(&block)
+        }
+        _ => text.iter().all(|byte| plain(&[*byte; 16])),
     }
 }
 

@@ -4,7 +4,6 @@ use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
-use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,9 +21,7 @@ impl Tokens {
     }
 
     pub fn times(self, factor: f64) -> Self {
-        // The same as `round`, which is a call to the C library on most targets.
-        let exact = self.get() * factor;
-        Self(exact as u64) + Self((exact - exact as u64 as f64 >= 0.5).into())
+        Self(nearest(self.get() * factor).max(0) as u64)
     }
 
     /// The share of `whole` that this is, if there is a whole.
@@ -119,10 +116,19 @@ impl Timestamp {
         Self::bounded(if in_seconds { number * 1000.0 } else { number }.round())
     }
 
-    fn printed(self) -> String {
-        const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
-        PRINTER
-            .timestamp_to_string(&jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX))
+    /// RFC 3339, to the millisecond.
+    pub fn printed(self) -> [u8; 24] {
+        let time = jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX);
+        let (civil, mut text) = (jiff::tz::Offset::UTC.to_datetime(time), *b"0000-00-00T00:00:00.000Z");
+        let small = [civil.month(), civil.day(), civil.hour(), civil.minute(), civil.second()].map(i16::from);
+        let (year, millis) = (civil.year(), civil.millisecond());
+        let pairs = [year / 100, year % 100].into_iter().chain(small).chain([millis / 10]);
+        for (at, pair) in [0, 2, 5, 8, 11, 14, 17, 20].into_iter().zip(pairs) {
+            text[at] += pair as u8 / 10;
+            text[at + 1] += pair as u8 % 10;
+        }
+        text[22] += (millis % 10) as u8;
+        text
     }
 
     pub fn bounded(millis: f64) -> Result<Self, TimeError> {
@@ -162,14 +168,14 @@ impl std::str::FromStr for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.printed())
+        f.write_str(str::from_utf8(&self.printed()).or(Err(fmt::Error))?)
     }
 }
 
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            serializer.serialize_str(&self.printed())
+            serializer.serialize_str(&self.to_string())
         } else {
             serializer.serialize_i64(self.0)
         }
@@ -215,10 +221,18 @@ impl Serialize for TextHash {
 }
 
 /// Rounds to `places` decimals, for figures that people read.
-pub fn round(value: f64, places: i32) -> f64 {
-    let scale = 10_f64.powi(places);
-    // Adding zero turns -0.0 into 0.0.
-    (value * scale).round() / scale + 0.0
+#[inline]
+pub fn round(value: f64, places: u32) -> f64 {
+    debug_assert!(value.is_finite());
+    let scale = 10_u64.pow(places) as f64;
+    nearest(value * scale) as f64 / scale
+}
+
+/// `f64::round`, which is a call to the C library on most targets.
+#[inline]
+pub fn nearest(value: f64) -> i64 {
+    // The largest number below a half, so that the sum is never itself rounded up.
+    (value + 0.5_f64.next_down().copysign(value)) as i64
 }
 
 /// Declares an enum that is a plain word in every format. Avro's own enums can't grow safely.
@@ -239,7 +253,8 @@ macro_rules! words {
         impl std::str::FromStr for $name {
             type Err = String;
             fn from_str(word: &str) -> Result<Self, String> {
-                let same = |known: &&Self| known.as_str().eq_ignore_ascii_case(word.trim());
+                let word = word.trim();
+                let same = |known: &&Self| known.as_str().eq_ignore_ascii_case(word);
                 let known = Self::ALL.iter().find(same).copied();
                 known.ok_or_else(|| format!("expected one of {}", [$($word),+].join(", ")))
             }
@@ -305,6 +320,24 @@ mod tests {
             ("NaN", TimeError::Range),
         ] {
             assert_eq!(spelling.parse::<Timestamp>(), Err(cause), "{spelling}");
+        }
+    }
+
+    #[test]
+    fn a_time_is_printed_as_jiff_would() {
+        for millis in (-5_000_000_000_000..250_000_000_000_000).step_by(49_999_999_937) {
+            let expected = format!("{:.3}", jiff::Timestamp::from_millisecond(millis).unwrap());
+            assert_eq!(Timestamp(millis).to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn rounding_agrees_with_the_standard_library_around_every_half() {
+        let wholes = (0..1000).chain((10..62).map(|power| (1_i64 << power) + 1));
+        for half in wholes.flat_map(|whole| [whole as f64 + 0.5, -0.5 - whole as f64]) {
+            for value in [half.next_down(), half, half.next_up()] {
+                assert_eq!(nearest(value), value.round() as i64, "{value}");
+            }
         }
     }
 

@@ -153,14 +153,14 @@ impl<'a> Ranking<'a> {
         for chunk in &chunks {
             spans.push(held.len()..held.len() + chunk.gist.held.len());
             held.extend(chunk.gist.held.iter().map(|hash| {
-                *numbers.entry(*hash).or_insert_with(|| {
+                *numbers.entry(hash).or_insert_with(|| {
                     terms.push(Term { plain: hash & PLAIN_WORD != 0, ..Term::default() });
                     terms.len() as u32 - 1
                 }) as usize
             }));
         }
         own_words(context)
-            .filter_map(|hash| numbers.get(hash))
+            .filter_map(|hash| numbers.get(&hash))
             .for_each(|term| terms[*term as usize].said = true);
 
         let mut losses = Vec::new();
@@ -212,10 +212,10 @@ impl<'a> Iterator for Ranking<'a> {
 }
 
 /// Terms in prompts, replies and arguments. They outlast the results, and show what the agent uses.
-fn own_words(context: &Context) -> impl Iterator<Item = &u32> {
+fn own_words(context: &Context) -> impl Iterator<Item = u32> {
     context.chunks.iter().flat_map(|chunk| {
         let spoken = !matches!(chunk.kind, Kind::ToolResult | Kind::Document);
-        chunk.gist.said.iter().chain(if spoken { &chunk.gist.held[..] } else { &[] })
+        chunk.gist.said.iter().chain(chunk.gist.held.iter().take(if spoken { usize::MAX } else { 0 }))
     })
 }
 

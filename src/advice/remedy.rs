@@ -8,7 +8,7 @@ use super::{Case, Finding};
 use crate::context::{Chunk, Context, Tracked};
 use crate::health::{Headline, Health};
 use crate::limits;
-use crate::report::{Action, Signal};
+use crate::report::{Action, Signal, is_plain_json};
 use crate::units::{Tokens, round};
 
 /// A remedy is worked out again when the score has moved by this much.
@@ -137,10 +137,12 @@ impl Remedy {
 
 /// The first ids, as many as keep a report well under a broker's limit.
 fn ids_that_fit<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<String> {
-    let escaped = |byte: u8| 1 + 5 * u16::from((byte < b' ') | (byte == b'"') | (byte == b'\\'));
+    let escaped =
+        |letter: char| letter.len_utf8() + 5 * usize::from(!is_plain_json(letter.encode_utf8(&mut [0; 4])));
     let mut bytes = 0;
     let fitting = chunks.into_iter().take_while(|chunk| {
-        bytes += usize::from(chunk.id.bytes().map(escaped).sum::<u16>()) + r#""","#.len();
+        bytes += if is_plain_json(&chunk.id) { chunk.id.len() } else { chunk.id.chars().map(escaped).sum() };
+        bytes += r#""","#.len();
         bytes <= limits::ADVISED_ID_BYTES
     });
     fitting.map(|chunk| chunk.id.clone()).collect()

@@ -105,11 +105,11 @@ impl Sources {
 
 fn value<'a>(label: &str, who: &'a Identity) -> &'a str {
     let field = match label {
-        "model" => who.model.name.as_ref(),
-        "agent_name" => who.agent_name.as_ref(),
+        "model" => who.model.name.as_deref(),
+        "agent_name" => who.agent_name.as_deref(),
         _ => None,
     };
-    field.or_else(|| who.labels.get(label)).map_or("", String::as_str)
+    field.or_else(|| who.labels.get(label)).unwrap_or_default()
 }
 
 /// Prometheus allows only letters, digits and underscores in a label's name.

@@ -100,7 +100,8 @@ fn the_counts_agree_with_the_reports_through_any_events_and_a_restore() {
             run.engine.census.publish();
         }
         for source in sources.heard() {
-            let reports = run.reports.iter().filter(|report| report.labels["team"] == source.values[0]);
+            let reports =
+                run.reports.iter().filter(|report| report.labels.get("team") == Some(&source.values[0]));
             let fired = Vec::from_iter(reports.flat_map(Report::triggers).map(|advice| advice.signal));
             let count = |signal: &Signal| fired.iter().filter(|fired| *fired == signal).count() as u64;
             assert_eq!(source.triggers[..], Vec::from_iter(Signal::ALL.iter().map(count)), "seed {seed}");

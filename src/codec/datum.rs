@@ -25,6 +25,8 @@ enum Type {
 struct Column {
     /// A union has several, and its value starts with the number of one.
     types: Vec<Type>,
+    /// Whether a zero stands for null. Most fields are null.
+    optional: bool,
     /// None for a field that we have no use for.
     place: Option<usize>,
 }
@@ -46,6 +48,7 @@ static COLUMNS: LazyLock<Vec<Column>> = LazyLock::new(|| {
             Schema::Union(union) => union.variants().iter().map(plain).collect(),
             only => vec![plain(only)],
         },
+        optional: matches!(&field.schema, Schema::Union(union) if matches!(union.variants(), [Schema::Null, _, ..])),
         place: Fields::place(&field.name),
     });
     columns.collect()
@@ -57,9 +60,8 @@ const CUT_SHORT: &str = "it ends before it is complete";
 
 pub fn event(datum: &[u8]) -> Result<Event, BadRecord> {
     let (mut fields, mut rest) = (Fields::default(), Rest(datum));
-    for Column { types, place } in COLUMNS.iter() {
-        // Most fields are null.
-        if let ([Type::Null, _, ..], [0, after @ ..]) = (&types[..], rest.0) {
+    for Column { types, optional, place } in COLUMNS.iter() {
+        if let (true, [0, after @ ..]) = (optional, rest.0) {
             rest.0 = after;
             continue;
         }
@@ -69,7 +71,7 @@ pub fn event(datum: &[u8]) -> Result<Event, BadRecord> {
             given => {
                 let value = rest.value(*given).map_err(invalid)?;
                 if let Some(place) = place {
-                    fields.0[*place] = value;
+                    fields.set(*place, value);
                 }
             }
         }
@@ -81,6 +83,7 @@ pub fn event(datum: &[u8]) -> Result<Event, BadRecord> {
 struct Rest<'a>(&'a [u8]);
 
 impl<'a> Rest<'a> {
+    #[inline(always)]
     fn value(&mut self, given: Type) -> Read<Loose<'a>> {
         Ok(match given {
             Type::Null => Loose::Null,
@@ -102,7 +105,7 @@ impl<'a> Rest<'a> {
         Ok(*bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn long(&mut self) -> Read<i64> {
         let mut zigzag = 0;
         for shift in (0..64).step_by(7) {
@@ -115,6 +118,7 @@ impl<'a> Rest<'a> {
         Err("a number is too long")
     }
 
+    #[inline(always)]
     fn text(&mut self) -> Read<&'a str> {
         let length = usize::try_from(self.long()?).or(Err("a length is negative"))?;
         let bytes = self.0.split_off(..length).ok_or(CUT_SHORT)?;

@@ -47,11 +47,18 @@ fields! {
 type Checked<T> = Result<T, BadRecord>;
 
 /// Each field is kept as it came, since one that an event's type doesn't use must not fail it.
-pub struct Fields<'a>(pub [Loose<'a>; NAMES.len()]);
+pub struct Fields<'a> {
+    /// Only those that came, after a null that stands for the rest.
+    values: Vec<Loose<'a>>,
+    /// For each name, where its value is.
+    places: [u8; NAMES.len()],
+}
 
 impl Default for Fields<'_> {
     fn default() -> Self {
-        Self([const { Loose::Null }; NAMES.len()])
+        let mut values = Vec::with_capacity(24);
+        values.push(Loose::Null);
+        Self { values, places: [0; NAMES.len()] }
     }
 }
 
@@ -69,11 +76,10 @@ impl<'de> Visitor<'de> for Fields<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
-        let mut seen = [false; NAMES.len()];
         while let Some(place) = object.next_key::<Name>()?.map(|name| name as usize) {
-            match seen.get_mut(place).map(|seen| std::mem::replace(seen, true)) {
-                Some(false) => self.0[place] = object.next_value()?,
-                Some(true) => return Err(de::Error::duplicate_field(NAMES[place])),
+            match self.places.get(place) {
+                Some(0) => self.set(place, object.next_value()?),
+                Some(_) => return Err(de::Error::duplicate_field(NAMES[place])),
                 None => _ = object.next_value::<IgnoredAny>()?,
             }
         }
@@ -86,15 +92,21 @@ impl<'a> Fields<'a> {
         NAMES.iter().position(|known| *known == name)
     }
 
+    #[inline(always)]
+    pub fn set(&mut self, place: usize, value: Loose<'a>) {
+        self.places[place] = self.values.len() as u8;
+        self.values.push(value);
+    }
+
     fn get(&self, name: Name) -> Field<'_, Loose<'a>> {
         let place = name as usize;
-        Field { name: NAMES[place], value: &self.0[place] }
+        Field { name: NAMES[place], value: &self.values[usize::from(self.places[place])] }
     }
 
     /// Avro's times are always milliseconds, where a small number in JSON is seconds.
     pub fn timed_in_millis(&mut self) -> &Self {
         for name in [Name::timestamp, Name::modified_at] {
-            if let Loose::Json(time) = &mut self.0[name as usize]
+            if let Loose::Json(time) = &mut self.values[usize::from(self.places[name as usize])]
                 && let Some(millis) = time.as_f64().filter(|millis| *millis < Timestamp::FIRST_IN_MILLIS)
             {
                 *time = (millis / 1000.0).into();

@@ -1,26 +1,12 @@
 //! One JSON value, with errors that a user can act on.
 
-use std::cell::RefCell;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::BadRecord;
-use super::printer::Printer;
-use crate::report::Report;
 
 pub fn print(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("our types are valid JSON")
-}
-
-pub fn report(report: &Report) -> Vec<u8> {
-    // Thousands of reports wait for each commit, so they are copied out at their exact size.
-    thread_local!(static PRINTER: RefCell<Printer> = RefCell::default());
-    PRINTER.with_borrow_mut(|printer| {
-        printer.0.clear();
-        report.serialize(&mut *printer).expect("a report is valid JSON");
-        printer.0.clone()
-    })
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BadRecord> {

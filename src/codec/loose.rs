@@ -24,6 +24,14 @@ impl Given for Loose<'_> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
+    fn as_f64(&self) -> Option<f64> {
+        if let Self::Json(value) = self { value.as_f64() } else { None }
+    }
+
+    fn is_null(&self) -> bool {
+        matches!(self, Self::Null | Self::Json(Value::Null))
+    }
+
     fn json(&self) -> Cow<'_, Value> {
         match self {
             Self::Null => Cow::Borrowed(&Value::Null),

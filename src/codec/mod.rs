@@ -31,6 +31,7 @@ use crate::event::Event;
 use crate::limits;
 use crate::report::Report;
 use fields::Fields;
+use printer::Print as _;
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -120,7 +121,16 @@ impl Encoding {
     }
 
     pub fn report(self, report: &Report) -> Vec<u8> {
-        if self == Self::Json { json::report(report) } else { self.write(&avro::REPORT, report) }
+        let mut bytes = Vec::with_capacity(2048);
+        self.append_report(report, &mut bytes);
+        bytes
+    }
+
+    pub fn append_report(self, report: &Report, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Json => report.print(bytes),
+            _ => bytes.extend(self.write(&avro::REPORT, report)),
+        }
     }
 
     fn write(self, codec: &LazyLock<avro::Codec>, value: &impl Serialize) -> Vec<u8> {

@@ -1,167 +1,191 @@
-//! Writes the same JSON as serde_json, faster. Most of a report is field names, and we know that
-//! they need no escaping.
+//! Writes a report as the same JSON that serde_json does, but sooner: most of a report is field
+//! names and our own words, which need no escaping.
 
-use serde::Serialize;
-use serde::ser::{Error as _, Impossible, SerializeMap, SerializeSeq, SerializeStruct, Serializer};
-use serde_json::Error;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-type Done = Result<(), Error>;
+use crate::event::{Cause, Kind, Outcome, Verdict};
+use crate::labels::Labels;
+use crate::report::*;
+use crate::units::{Timestamp, Tokens, nearest};
 
-/// Takes plain structs, lists, and maps keyed by text: all that a report has.
-#[derive(Default)]
-pub struct Printer(pub Vec<u8>);
-
-impl Printer {
-    #[inline]
-    fn put(&mut self, text: &str) -> Done {
-        self.0.extend_from_slice(text.as_bytes());
-        Ok(())
-    }
-
-    #[inline]
-    fn item(&mut self, item: &(impl Serialize + ?Sized)) -> Done {
-        item.serialize(&mut *self)?;
-        self.put(",")
-    }
-
-    #[inline]
-    fn close(&mut self, bracket: &str) -> Done {
-        self.0.pop_if(|last| *last == b',');
-        self.put(bracket)
-    }
+pub trait Print {
+    fn print(&self, out: &mut Vec<u8>);
 }
 
-fn needs_escaping(text: &[u8]) -> bool {
-    let special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
-    // With no early exit, this tests all 16 at once.
-    let in_block = |block: &[u8; 16]| block.iter().fold(0, |found, byte| found | u8::from(special(byte))) > 0;
-    match text.last_chunk() {
-        Some(last) => in_block(last) || text.as_chunks().0.iter().any(in_block),
-        None => text.iter().any(special),
-    }
-}
-
-macro_rules! as_serde_json_does {
-    ($($method:ident($type:ty))+) => {
-        $(fn $method(self, value: $type) -> Done {
-            serde_json::to_writer(&mut self.0, &value)
+/// Those in brackets are left out when they are None. A field that isn't listed fails the build.
+macro_rules! objects {
+    ($($type:ident { $first:ident $($field:ident $(= $name:literal)?)* $([$($rare:ident)+])? })+) => {
+        $(impl Print for $type {
+            fn print(&self, out: &mut Vec<u8>) {
+                let Self { $first, $($field,)* $($($rare,)+)? } = self;
+                member(concat!("{\"", stringify!($first), "\":"), $first, out);
+                $(member(key!($field $($name)?), $field, out);)*
+                $($($rare.iter().for_each(|value| member(key!($rare), value, out));)+)?
+                out.push(b'}');
+            }
         })+
     };
 }
 
-macro_rules! not_in_a_report {
-    ($($method:ident $(<$generic:ident>)? ($($type:ty),*) -> $result:ty;)+) => {
-        $(fn $method $(<$generic: Serialize + ?Sized>)? (self, $(_: $type),*) -> Result<$result, Error> {
-            Err(Error::custom(concat!("a report has no use for ", stringify!($method))))
-        })+
+macro_rules! key {
+    ($field:ident) => {
+        concat!(",\"", stringify!($field), "\":")
+    };
+    ($field:ident $name:literal) => {
+        concat!(",\"", $name, "\":")
     };
 }
 
-type Never = Impossible<(), Error>;
-
-impl Serializer for &mut Printer {
-    type Ok = ();
-    type Error = Error;
-    type SerializeSeq = Self;
-    type SerializeMap = Self;
-    type SerializeStruct = Self;
-    type SerializeTuple = Never;
-    type SerializeTupleStruct = Never;
-    type SerializeTupleVariant = Never;
-    type SerializeStructVariant = Never;
-
-    as_serde_json_does! {
-        serialize_bool(bool) serialize_char(char) serialize_bytes(&[u8]) serialize_f32(f32) serialize_f64(f64)
-        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
-        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
+objects! {
+    Report {
+        schema_version report_id sequence timestamp cause agent_id session_id agent_name parent_agent_id
+        task_id trace_id labels policy health_score status limiting_signal model context window capacity
+        quality patterns recommendations [error compaction result session]
     }
-
-    not_in_a_report! {
-        serialize_unit() -> ();
-        serialize_unit_struct(&'static str) -> ();
-        serialize_unit_variant(&'static str, u32, &'static str) -> ();
-        serialize_newtype_struct<T>(&'static str, &T) -> ();
-        serialize_newtype_variant<T>(&'static str, u32, &'static str, &T) -> ();
-        serialize_tuple(usize) -> Never;
-        serialize_tuple_struct(&'static str, usize) -> Never;
-        serialize_tuple_variant(&'static str, u32, &'static str, usize) -> Never;
-        serialize_struct_variant(&'static str, u32, &'static str, usize) -> Never;
+    AppliedPolicy { name mode revision }
+    ModelSummary { name profile context_window window_source onset danger_zone }
+    ContextSummary { tokens projected_tokens utilization calls_until_full generation last_call_id tokens_by_kind }
+    WindowSummary { llm_calls tool_calls tool_errors tokens_added tokens_by_tool }
+    Capacity { score retrieval_accuracy middle_content_risk hallucination_risk tool_call_burden session_length_risk }
+    Quality { score density contamination_score freshness insufficient_context coverage }
+    Patterns { score lost_in_middle poisoning distraction confusion clash looping = "loop" }
+    Recommendation {
+        id action signal priority bucket trigger attempt expires_at reason estimated_quality_gain
+        [target_tokens evict chunk_ids tool]
     }
+    Compaction { inferred recommendation_id delay_seconds predicted_gain tokens_freed actual_gain }
+    RecommendationResult { recommendation_id result }
+    SessionSummary {
+        started_at outcome llm_calls tool_calls input_tokens cache_read_tokens cache_write_tokens
+        output_tokens peak_tokens lowest_score compactions overflows
+    }
+}
 
-    fn serialize_str(self, text: &str) -> Done {
-        if needs_escaping(text.as_bytes()) {
-            return serde_json::to_writer(&mut self.0, text);
+/// Inlined, so that copying the key takes a few moves and no call.
+#[inline(always)]
+fn member(key: &str, value: &impl Print, out: &mut Vec<u8>) {
+    out.extend_from_slice(key.as_bytes());
+    value.print(out);
+}
+
+fn quoted(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    out.extend_from_slice(text);
+    out.push(b'"');
+}
+
+fn listed<T>(
+    brackets: &[u8; 2],
+    items: impl Iterator<Item = T>,
+    out: &mut Vec<u8>,
+    print: fn(T, &mut Vec<u8>),
+) {
+    out.push(brackets[0]);
+    for item in items {
+        print(item, out);
+        out.push(b',');
+    }
+    out.pop_if(|last| *last == b',');
+    out.push(brackets[1]);
+}
+
+fn entry((key, value): (&(impl Print + ?Sized), &(impl Print + ?Sized)), out: &mut Vec<u8>) {
+    key.print(out);
+    out.push(b':');
+    value.print(out);
+}
+
+macro_rules! printed {
+    ($($($type:ty),+: |$value:ident, $out:ident| $body:expr;)+) => {
+        $($(impl Print for $type {
+            fn print(&self, $out: &mut Vec<u8>) {
+                let $value = self;
+                $body
+            }
+        })+)+
+    };
+}
+
+printed! {
+    Accuracy, Action, Bucket, Cause, Kind, Level, Mode, Outcome, Priority, Signal, Status, Verdict, WindowSource:
+        |word, out| quoted(word.as_str().as_bytes(), out);
+    u8, u32, i32, i64: |number, out| out.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
+    bool: |flag, out| out.extend_from_slice(if *flag { b"true" } else { b"false" });
+    Tokens: |tokens, out| i64::from(*tokens).print(out);
+    Timestamp: |time, out| quoted(&time.printed(), out);
+    String: |text, out| text.as_str().print(out);
+    Labels: |labels, out| listed(b"{}", labels.iter(), out, entry);
+    Vec<Recommendation>, Arc<[String]>: |list, out| listed(b"[]", list.iter(), out, Print::print);
+    BTreeMap<Kind, Tokens>, BTreeMap<String, Tokens>: |map, out| listed(b"{}", map.iter(), out, entry);
+}
+
+impl Print for f64 {
+    fn print(&self, out: &mut Vec<u8>) {
+        // Nearly all have been rounded to four places or fewer, and then those digits are the shortest.
+        let scaled = nearest(self * 1e4);
+        if !(0..1_000_000_000).contains(&scaled) || (scaled as f64 / 1e4).to_bits() != self.to_bits() {
+            return serde_json::to_writer(out, self).expect("a vector takes any number");
         }
-        self.put("\"")?;
-        self.put(text)?;
-        self.put("\"")
-    }
-
-    fn serialize_none(self) -> Done {
-        self.put("null")
-    }
-
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Done {
-        value.serialize(self)
-    }
-
-    fn serialize_seq(self, _: Option<usize>) -> Result<Self, Error> {
-        self.put("[").map(|()| self)
-    }
-
-    fn serialize_map(self, _: Option<usize>) -> Result<Self, Error> {
-        self.put("{").map(|()| self)
-    }
-
-    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self, Error> {
-        self.put("{").map(|()| self)
+        let (whole, part) = (scaled as u32 / 10_000, scaled as u32 % 10_000);
+        whole.print(out);
+        out.push(b'.');
+        out.extend_from_slice(&[1000, 100, 10, 1].map(|unit| b'0' + (part / unit % 10) as u8));
+        out.truncate(out.len() - [10, 100, 1000].iter().filter(|unit| part % **unit == 0).count());
     }
 }
 
-impl SerializeSeq for &mut Printer {
-    type Ok = ();
-    type Error = Error;
-
-    fn serialize_element<T: Serialize + ?Sized>(&mut self, item: &T) -> Done {
-        self.item(item)
-    }
-
-    fn end(self) -> Done {
-        self.close("]")
+impl Print for str {
+    fn print(&self, out: &mut Vec<u8>) {
+        match is_plain_json(self) {
+            true => quoted(self.as_bytes(), out),
+            false => serde_json::to_writer(out, self).expect("a vector takes any text"),
+        }
     }
 }
 
-impl SerializeMap for &mut Printer {
-    type Ok = ();
-    type Error = Error;
-
-    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Done {
-        key.serialize(&mut **self)?;
-        self.put(":")
-    }
-
-    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
-        self.item(value)
-    }
-
-    fn end(self) -> Done {
-        self.close("}")
+impl<T: Print> Print for Option<T> {
+    #[inline]
+    fn print(&self, out: &mut Vec<u8>) {
+        match self {
+            Some(value) => value.print(out),
+            None => out.extend_from_slice(b"null"),
+        }
     }
 }
 
-impl SerializeStruct for &mut Printer {
-    type Ok = ();
-    type Error = Error;
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
 
-    #[inline(always)]
-    fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Done {
-        self.put("\"")?;
-        self.put(name)?;
-        self.put("\":")?;
-        self.item(value)
+    use super::*;
+
+    fn assert_printed_alike(value: impl Print + serde::Serialize) {
+        let mut out = Vec::new();
+        value.print(&mut out);
+        assert_eq!(String::from_utf8(out).unwrap(), serde_json::to_string(&value).unwrap());
     }
 
-    fn end(self) -> Done {
-        self.close("}")
+    #[test]
+    fn rounded_numbers_are_printed_as_serde_json_would() {
+        let edges = [-0.0, 99_999.999_9, 100_000.0, 1e-5, 1e300, f64::INFINITY, f64::NAN];
+        (-100..=30_000).map(|count| f64::from(count) / 1e4).chain(edges).for_each(assert_printed_alike);
+    }
+
+    #[test]
+    fn a_character_is_escaped_wherever_it_stands() {
+        for (length, at) in (1..50).flat_map(|length| (0..length).map(move |at| (length, at))) {
+            for odd in ['"', '\\', '\0', '\u{1f}', ' ', '\u{7f}', 'é'] {
+                assert_printed_alike(String::from_iter((0..length).map(|n| if n == at { odd } else { 'a' })));
+            }
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_number_is_printed_as_serde_json_would(any: f64, count in 0..2_000_000_000) {
+            assert_printed_alike(any);
+            assert_printed_alike(f64::from(count) / 1e4);
+        }
     }
 }

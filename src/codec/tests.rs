@@ -39,7 +39,7 @@ fn a_report_is_printed_as_serde_json_would() {
     let odd = json!({"agent_id": "\"é\\\n\u{1},", "labels": {"\t": ",", "": "", "\"at the start of a long key": "or at the very end of one\\"}});
     let events = varied_events().into_iter().flat_map(|event| [event.clone().with(odd.clone()), event]);
     for report in Run::of(events).reports {
-        assert_eq!(String::from_utf8(json::report(&report)).unwrap(), json::print(&report));
+        assert_eq!(String::from_utf8(Encoding::Json.report(&report)).unwrap(), json::print(&report));
     }
 }
 

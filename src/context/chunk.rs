@@ -6,7 +6,7 @@ use super::Identity;
 use crate::event::{Kind, NewChunk, ToolCall};
 use crate::settings::Scoring;
 use crate::sketch::{Gist, Sketch, Topic};
-use crate::units::{Timestamp, Tokens, hash};
+use crate::units::{Timestamp, Tokens, hash, nearest};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
@@ -53,7 +53,7 @@ impl Permille {
     pub const WHOLE: Self = Self(1000);
 
     pub fn of(share: f64) -> Self {
-        Self((share * 1000.0).round() as u16)
+        Self(nearest(share * 1000.0) as u16)
     }
 }
 

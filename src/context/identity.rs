@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Origin, Tracked, remember};
-use crate::event::{Event, Labels, TaskStarted};
+use crate::event::{Event, TaskStarted};
+use crate::labels::Labels;
 use crate::limits;
 use crate::models::ModelClues;
 use crate::sketch::Topic;
@@ -44,6 +45,7 @@ impl Identity {
             agent_id: first.agent_id.clone(),
             session_id: first.session_id.clone(),
             started_at,
+            labels: first.labels.clone(),
             ..Self::default()
         }
     }
@@ -53,25 +55,27 @@ impl Identity {
     }
 
     pub fn has_room_for(&self, labels: &Labels) -> bool {
-        let new = labels.keys().filter(|key| !self.labels.contains_key(*key));
+        let new = labels.iter().filter(|(key, _)| self.labels.get(key).is_none());
         let room = limits::LABELS.saturating_sub(self.labels.len());
         labels.len() <= room || new.count() <= room
     }
 
     /// Takes the names and labels that `event` carries. A late event only fills gaps.
     pub(super) fn merge(this: &mut Tracked<Self>, event: &Event, late: bool) {
-        let is_news = |old: Option<&String>, new: Option<&String>| {
-            new.is_some() && old != new && (old.is_none() || !late)
-        };
-        if is_news(this.agent_name.as_ref(), event.agent_name.as_ref()) {
+        let is_news =
+            |old: Option<&str>, new: Option<&str>| new.is_some() && old != new && (old.is_none() || !late);
+        if is_news(this.agent_name.as_deref(), event.agent_name.as_deref()) {
             this.edit().agent_name.clone_from(&event.agent_name);
         }
-        if is_news(this.parent_agent_id.as_ref(), event.parent_agent_id.as_ref()) {
+        if is_news(this.parent_agent_id.as_deref(), event.parent_agent_id.as_deref()) {
             this.edit().parent_agent_id.clone_from(&event.parent_agent_id);
         }
-        for (key, value) in &event.labels {
+        if this.labels == event.labels {
+            return;
+        }
+        for (key, value) in event.labels.iter() {
             if is_news(this.labels.get(key), Some(value)) {
-                this.edit().labels.insert(key.clone(), value.clone());
+                this.edit().labels.insert(key, value);
             }
         }
     }

@@ -32,7 +32,7 @@ impl Ledger {
         let same = |(known, [input, ..]): &Counted| {
             Some(*known) == id(call) && call.usage.input_tokens.0 == u64::from(*input)
         };
-        self.recent.iter().any(same)
+        self.recent.iter().any(|counted| same(&counted))
     }
 
     /// Returns whether the call is new. A repeat only corrects the totals.
@@ -46,20 +46,21 @@ impl Ledger {
             self.peak = self.peak.max(usage.input_tokens);
         }
 
-        let known = self.recent.iter().position(|(known, _)| Some(*known) == id);
-        let before = known.map_or([0; 4], |at| self.recent[at].1);
+        let known = id.filter(|id| self.recent.may_hold(*id));
+        let known = known.and_then(|id| self.recent.iter().enumerate().find(|(_, (known, _))| *known == id));
+        let before = known.map_or([0; 4], |(_, (_, counts))| counts);
         // Streamed counts only grow, so the largest is the latest whatever the order of arrival.
         let after: [u32; 4] = std::array::from_fn(|kind| counts[kind].max(before[kind]));
         for (kind, total) in self.tokens.iter_mut().enumerate() {
             *total += Tokens((after[kind] - before[kind]).into());
         }
         match known {
-            Some(at) if after != before => self.recent.edit_from(at)[at].1 = after,
+            Some((at, _)) if after != before => self.recent.edit_from(at, |calls| calls[at].1 = after),
             Some(_) => {}
             None => {
                 self.llm_calls += 1;
                 self.overflows += u32::from(call.overflowed());
-                id.into_iter().for_each(|id| self.recent.remember((id, counts), RESEND_HORIZON));
+                id.into_iter().for_each(|id| self.recent.remember(&(id, counts), RESEND_HORIZON));
             }
         }
         known.is_none()

@@ -16,17 +16,16 @@ mod tracked;
 mod window;
 
 use serde::{Deserialize, Serialize};
+use smallvec::smallvec;
 
 pub use chunk::{Chunk, Origin, Permille};
 pub use chunks::{Chunks, Shelf, Slot};
 pub use faults::Fault;
 pub use identity::Identity;
 pub use index::{Held, Index};
-pub use ledger::Counted;
 pub use recent::{Recent, ShortHash};
 pub use repeats::Cycle;
 pub use tracked::Tracked;
-pub use window::Bucket;
 
 use crate::event::{Body, Compacted, Event, Kind, LlmCall, NewChunk, TaskStarted, ToolCall};
 use crate::models::Models;
@@ -39,7 +38,7 @@ use clock::Clock;
 use ledger::Ledger;
 use repeats::Repeats;
 use size::{Shrink, Size};
-use window::Window;
+use window::{Bucket, Window};
 
 /// How long after a compaction was inferred that word of one is taken to be about it.
 const NOTICE_SECONDS: u32 = 60;
@@ -164,6 +163,7 @@ impl Context {
         generation.active_ms += elapsed_ms.clamp(0, i64::from(scoring.pause_seconds) * 1000) as u64;
         window.slide(now, scoring.window_seconds);
         if elapsed_ms < 0 {
+            window.rewind(now);
             size.as_of = size.as_of.min(now);
             generation.began_at = generation.began_at.min(now);
             self.chunks.rewrite(|chunk| (chunk.at > now).then(|| Chunk { at: now, ..chunk.clone() }));
@@ -204,12 +204,8 @@ impl Context {
                 size.add(newer.filter(|chunk| chunk.kind != Kind::Reply).map(|chunk| chunk.tokens).sum());
             }
         }
-        if let Some(bucket) = window.bucket(at, clock.now, scoring.window_seconds) {
-            bucket.llm_calls += 1;
-            if had_a_call {
-                bucket.added += size.projected() - expected;
-            }
-        }
+        let added = if had_a_call { size.projected() - expected } else { Tokens::ZERO };
+        window.count(Bucket { llm_calls: 1, added, ..Bucket::at(at) }, clock.now, scoring.window_seconds);
         let Some(Shrink { at, freed }) = shrink else {
             return Effect::Applied;
         };
@@ -236,11 +232,13 @@ impl Context {
                 repeats.record(call);
             }
         }
-        if let Some(bucket) = window.bucket(at, clock.now, scoring.window_seconds) {
-            bucket.tool_calls += u32::from(counted.is_none());
-            bucket.tool_errors += u32::from(counted.is_none() && call.error);
-            bucket.add_output(tool, call.result_tokens - counted.unwrap_or_default());
-        }
+        let counts = Bucket {
+            tool_calls: counted.is_none().into(),
+            tool_errors: (counted.is_none() && call.error).into(),
+            by_tool: smallvec![(tool, call.result_tokens - counted.unwrap_or_default())],
+            ..Bucket::at(at)
+        };
+        window.count(counts, clock.now, scoring.window_seconds);
         let numbered = || format!("tool-{}", ledger.tool_calls);
         let id = call.call_id.clone().unwrap_or_else(numbered);
         let chunk = Chunk::of_result(id, call, tool, at, &self.identity, scoring);
@@ -273,9 +271,8 @@ impl Context {
                 size.add(chunk.tokens - before);
                 size.remove(before - chunk.tokens);
             }
-            if let Some(bucket) = window.bucket(chunk.at, clock.now, scoring.window_seconds) {
-                bucket.added += chunk.tokens - before;
-            }
+            let counts = Bucket { added: chunk.tokens - before, ..Bucket::at(chunk.at) };
+            window.count(counts, clock.now, scoring.window_seconds);
         }
         let wrong = |id: &u64| self.identity.wrong.contains(id) || self.chunks.is_poisoned(*id);
         // The same text under the same id is a resend, not a correction.

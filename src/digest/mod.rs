@@ -2,6 +2,7 @@
 
 mod reads;
 mod scan;
+mod stems;
 mod terms;
 mod words;
 
@@ -10,13 +11,11 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use crate::event::{Kind, NewChunk, ToolCall};
-use crate::sketch::{self, Gist, Meaning, Sketch};
+use crate::sketch::{self, Gist, Meaning, Sentences, Sketch};
 use crate::units::{TextHash, Tokens};
 
 /// About right for English and code. Each agent's own counts correct it.
 pub const BYTES_PER_TOKEN: usize = 4;
-/// Of a sketch's terms, how many a tool call's arguments may take.
-const ARGUMENT_TERMS: usize = 10;
 
 pub type Embedder = Box<dyn Fn(&str) -> Option<Vec<f32>> + Send + Sync>;
 
@@ -29,10 +28,10 @@ pub fn estimate(text: &str) -> Tokens {
 
 /// The sketch of a task's description, whose key words are drawn from all of its sentences.
 pub fn task(description: &str) -> Sketch {
-    let sentences = words::of(&words::sample(description, usize::MAX));
+    let (_, topic) = words::read(&words::sample(description, usize::MAX));
     let held = terms::first(description, sketch::TERMS);
-    let gist = Gist { topic: words::topic(&sentences), held, ..Gist::default() };
-    Sketch { gist, sentences: Vec::new(), meanings: meanings([description]) }
+    let gist = Gist { topic, held, ..Gist::default() };
+    Sketch { gist, sentences: Sentences::default(), meanings: meanings([description]) }
 }
 
 pub fn chunk(chunk_id: String, kind: Kind, text: &str) -> NewChunk {
@@ -73,15 +72,12 @@ pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) 
 
 fn sketch(text: &str, arguments: &str) -> Sketch {
     let sample = words::sample(text, sketch::SENTENCES);
-    let sentences = words::of(&sample);
-    let said = terms::first(arguments, ARGUMENT_TERMS);
+    let (sentences, topic) = words::read(&sample);
+    let said = terms::first(arguments, sketch::ARGUMENT_TERMS);
     let held = terms::first(text, sketch::TERMS - said.len());
     Sketch {
-        gist: Gist { topic: words::topic(&sentences), said, held },
-        sentences: sentences
-            .into_iter()
-            .map(|(weight, words)| (weight, words.into_iter().collect()))
-            .collect(),
+        gist: Gist { topic, said, held },
+        sentences,
         meanings: meanings(sample.into_iter().map(|(_, sentence)| sentence)),
     }
 }

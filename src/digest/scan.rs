@@ -1,41 +1,80 @@
-//! Finds bytes 64 at a time. The tests have no branches, so the compiler uses vector instructions.
+//! Tests many bytes at once, and gives a bit for each. Byte by byte, most of the time goes on
+//! branches that the processor has guessed wrongly.
 
-/// For each block of 64 bytes, a bit for each byte that passes `test`. Zeros pad out the last block.
-fn blocks(bytes: &[u8], test: impl Fn(u8) -> bool) -> impl Iterator<Item = u64> {
-    let (whole, rest) = bytes.as_chunks::<64>();
-    let mut last = [0; 64];
-    last[..rest.len()].copy_from_slice(rest);
-    whole.iter().copied().chain([last]).map(move |block| {
-        let passes = block.map(|byte| u8::from(test(byte)));
-        // The product gathers the low bit of each of eight bytes into its top byte.
-        let gathered = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        passes.as_chunks().0.iter().rfold(0, |bits, eight| bits << 8 | gathered(eight))
+use std::ops::RangeInclusive;
+
+use wide::u8x16;
+
+#[derive(Clone, Copy)]
+pub struct Sixteen(u8x16);
+
+/// For each of sixteen bytes, whether it passed a test.
+pub type Passes = u8x16;
+
+impl Sixteen {
+    #[inline]
+    pub fn is(self, byte: u8) -> Passes {
+        self.0.simd_eq(u8x16::splat(byte))
+    }
+
+    #[inline]
+    pub fn within(self, range: RangeInclusive<u8>) -> Passes {
+        let above_start = self.0 - u8x16::splat(*range.start());
+        above_start.min(u8x16::splat(range.end() - range.start())).simd_eq(above_start)
+    }
+}
+
+/// The `N` bytes from `at`, with zeros past the end.
+#[inline]
+pub fn padded<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    let rest = &bytes[at..];
+    rest.first_chunk().copied().unwrap_or_else(|| {
+        let mut last = [0; N];
+        last[..rest.len()].copy_from_slice(rest);
+        last
     })
 }
 
-fn set_bits(blocks: impl Iterator<Item = u64>) -> Vec<usize> {
-    let mut found = Vec::with_capacity(256);
-    blocks.enumerate().for_each(|(number, mut bits)| {
-        found.extend((0..bits.count_ones()).map(|_| {
-            let lowest = bits.trailing_zeros() as usize;
-            bits &= bits - 1;
-            number * 64 + lowest
-        }));
-    });
+/// A bit for each of up to 64 bytes that passes `test`.
+#[inline]
+pub fn bits<const N: usize>(block: &[u8; N], test: impl Fn(Sixteen) -> Passes) -> u64 {
+    block
+        .as_chunks()
+        .0
+        .iter()
+        .rfold(0, |bits, part| bits << 16 | u64::from(test(Sixteen(u8x16::from_array(*part))).to_bitmask()))
+}
+
+/// The places of the bits that are set, lowest first.
+#[inline]
+pub fn places(mut bits: u64) -> impl Iterator<Item = usize> {
+    (0..bits.count_ones()).map(move |_| {
+        let lowest = bits.trailing_zeros() as usize;
+        bits &= bits - 1;
+        lowest
+    })
+}
+
+fn find(bytes: &[u8], mut marks: impl FnMut(&[u8; 64]) -> u64) -> Vec<usize> {
+    let mut found = Vec::with_capacity(bytes.len().min(1 << 14) / 2);
+    for at in (0..=bytes.len()).step_by(64) {
+        found.extend(places(marks(&padded(bytes, at))).map(|place| at + place));
+    }
     found
 }
 
 /// Where the bytes that pass `test` are. A zero must not pass.
-pub fn positions(bytes: &[u8], test: impl Fn(u8) -> bool) -> Vec<usize> {
-    set_bits(blocks(bytes, test))
+pub fn positions(bytes: &[u8], test: impl Fn(Sixteen) -> Passes) -> Vec<usize> {
+    find(bytes, |block| bits(block, &test))
 }
 
-/// Each stretch of bytes that pass `test`. A zero must not pass.
-pub fn runs(bytes: &[u8], test: impl Fn(u8) -> bool) -> impl Iterator<Item = &[u8]> {
+/// Where each stretch of bytes that pass `test` starts and ends, in turn. A zero must not pass.
+pub fn edges(bytes: &[u8], test: impl Fn(Sixteen) -> Passes) -> Vec<usize> {
     let mut before = 0;
-    let changes = |bits: u64| bits ^ (bits << 1 | std::mem::replace(&mut before, bits >> 63));
-    let edges = set_bits(blocks(bytes, test).map(changes));
-    (0..edges.len() / 2).map(move |run| &bytes[edges[2 * run]..edges[2 * run + 1]])
+    find(bytes, |block| {
+        let inside = bits(block, &test);
+        inside ^ (inside << 1 | std::mem::replace(&mut before, inside >> 63))
+    })
 }
 
 #[cfg(test)]
@@ -47,9 +86,10 @@ mod tests {
     proptest! {
         #[test]
         fn a_scan_finds_what_a_plain_search_does(bytes in prop::collection::vec(0..6_u8, 0..200)) {
-            let passes = |byte: u8| byte > 0;
-            assert_eq!(positions(&bytes, passes), Vec::from_iter((0..bytes.len()).filter(|at| passes(bytes[*at]))));
-            assert!(runs(&bytes, passes).eq(bytes.split(|byte| !passes(*byte)).filter(|run| !run.is_empty())));
+            let (test, passes) = (|bytes: Sixteen| bytes.within(1..=3) | bytes.is(5), |byte| byte % 4 > 0);
+            assert_eq!(positions(&bytes, test), Vec::from_iter((0..bytes.len()).filter(|at| passes(bytes[*at]))));
+            let plain = bytes.split(|byte| !passes(*byte)).filter(|run| !run.is_empty());
+            assert!(edges(&bytes, test).chunks(2).map(|run| &bytes[run[0]..run[1]]).eq(plain));
         }
     }
 }

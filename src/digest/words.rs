@@ -1,25 +1,10 @@
 //! Sentences and their words, for judging relevance.
 
-use std::sync::LazyLock;
+use foldhash::{HashMap, HashMapExt};
 
-use foldhash::{HashMap, HashMapExt, HashSet};
-
-use super::scan;
-use crate::sketch::{SENTENCE_WORDS, TOPIC_WORDS, Words};
-use crate::units::hash;
-
-/// A sentence's weight, and the hashes of its words in order.
-pub type Sentence = (u32, Vec<u32>);
-
-/// Cutting words to this many letters is a crude stemmer, and enough for counting matches.
-const STEM_LETTERS: usize = 6;
-
-/// Words so common that their inverse document frequency is nil.
-const COMMON: &str = "about after all also and any are because been before being both but can could \
-    did does each for from had has have her here him his how into its just like may more most must \
-    need not now off once one only other our out over please same shall she should some such than \
-    that the their them then there these they this those through too under until use very was were \
-    what when where which while who why will with would you your";
+use super::scan::{self, Sixteen};
+use super::stems;
+use crate::sketch::{SENTENCE_WORDS, Sentences, TOPIC_WORDS, Words};
 
 /// Each sentence or line, weighted by its length. Past `most`, an even sample by position.
 pub fn sample(text: &str, most: usize) -> Vec<(u32, &str)> {
@@ -38,14 +23,11 @@ pub fn sample(text: &str, most: usize) -> Vec<(u32, &str)> {
     sampled.collect()
 }
 
-pub fn of(sample: &[(u32, &str)]) -> Vec<Sentence> {
-    sample.iter().map(|(weight, sentence)| (*weight, words(sentence))).collect()
-}
-
 fn split(text: &str) -> impl Iterator<Item = &str> {
     let bytes = text.as_bytes();
     // 0x82 is the last byte of the ideographic full stop.
-    let may_end = |byte| b"\n.!?\x82".iter().fold(false, |found, mark| found | (byte == *mark));
+    let may_end =
+        |bytes: Sixteen| bytes.is(b'\n') | bytes.is(b'.') | bytes.is(b'!') | bytes.is(b'?') | bytes.is(0x82);
     let ends = scan::positions(bytes, may_end).into_iter().filter(|&at| match bytes[at] {
         b'\n' => true,
         0x82 => bytes[..=at].ends_with("。".as_bytes()),
@@ -54,55 +36,28 @@ fn split(text: &str) -> impl Iterator<Item = &str> {
     let mut start = 0;
     ends.map(|at| at + 1)
         .chain([text.len()])
-        .map(move |end| text[std::mem::replace(&mut start, end)..end].trim())
+        .map(move |end| text[std::mem::replace(&mut start, end)..end].trim_ascii().trim())
 }
 
-fn words(sentence: &str) -> Vec<u32> {
-    static SKIPPED: LazyLock<HashSet<&str>> = LazyLock::new(|| COMMON.split(' ').collect());
-    let (mut found, mut word) = (Vec::with_capacity(SENTENCE_WORDS), String::with_capacity(32));
-    let mut previous = ' ';
-    for letter in sentence.chars().chain([' ']) {
-        // Scripts from here up have no spaces, so each character is a word.
-        let stands_alone = previous >= '\u{2e80}';
-        let new_part = previous.is_lowercase() && letter.is_uppercase();
-        if !word.is_empty() && (!letter.is_alphabetic() || new_part || stands_alone) {
-            if word.len() >= 3 && !(word.len() <= 7 && SKIPPED.contains(word.as_str())) {
-                found.push(u32::from(hash(stem(&word)) as u16));
-            }
-            if found.len() == SENTENCE_WORDS {
-                break;
-            }
-            word.clear();
-        }
-        if letter.is_ascii_alphabetic() {
-            word.push(letter.to_ascii_lowercase());
-        } else if letter.is_alphabetic() {
-            word.extend(letter.to_lowercase());
-        }
-        previous = letter;
-    }
-    found
-}
-
-fn stem(word: &str) -> &str {
-    let endings = ["ing", "ed", "es", "e", "s"].iter();
-    let root = endings.filter_map(|ending| word.strip_suffix(ending)).find(|root| root.len() >= 3);
-    let root = root.unwrap_or(word);
-    root.char_indices().nth(STEM_LETTERS).map_or(root, |(end, _)| &root[..end])
-}
-
-/// The top words by TF-IDF, with the sentences as the documents. Ties go to the earlier word.
-pub fn topic(sentences: &[Sentence]) -> Words {
+/// Each sentence's words, and the top words of all by TF-IDF, with the sentences as the documents.
+pub fn read(sentences: &[(u32, &str)]) -> (Sentences, Words) {
     struct Tally {
-        word: u32,
+        word: u16,
         count: u32,
         sentences: usize,
         last_sentence: usize,
     }
-    let most = sentences.iter().map(|(_, words)| words.len()).sum();
-    let (mut places, mut tallies) = (HashMap::with_capacity(most), Vec::with_capacity(most));
-    for (number, (_, words)) in sentences.iter().enumerate() {
-        for &word in words {
+    let (mut stems, mut all) = (stems::Reader::default(), Vec::with_capacity(256));
+    let spans = Vec::from_iter(sentences.iter().map(|(_, sentence)| {
+        let start = all.len();
+        stems.read(sentence, SENTENCE_WORDS, &mut all);
+        start..all.len()
+    }));
+    let mut sets = Sentences::with_room(sentences.len(), all.len());
+    let (mut places, mut tallies) = (HashMap::with_capacity(all.len()), Vec::with_capacity(all.len()));
+    for (number, ((weight, _), span)) in sentences.iter().zip(spans).enumerate() {
+        sets.push(*weight, all[span.clone()].iter().map(|word| word.to_be_bytes()));
+        for &word in &all[span] {
             let place = *places.entry(word).or_insert_with(|| {
                 tallies.push(Tally { word, count: 0, sentences: 1, last_sentence: number });
                 tallies.len() as u32 - 1
@@ -117,11 +72,14 @@ pub fn topic(sentences: &[Sentence]) -> Words {
     let rarities = Vec::from_iter((1..=commonest).map(rarity));
     // Weights are positive, so their bits sort as they do.
     let weight = |tally: &Tally| (f64::from(tally.count) * rarities[tally.sentences - 1]).to_bits();
-    let mut ranked = Vec::from_iter(tallies.iter().enumerate().map(|(first, tally)| (!weight(tally), first)));
+    // Ties go to the earlier word.
+    let rank = |(first, tally)| u128::from(!weight(tally)) << 64 | first as u128;
+    let mut ranked = Vec::from_iter(tallies.iter().enumerate().map(rank));
     if ranked.len() > TOPIC_WORDS {
         ranked.select_nth_unstable(TOPIC_WORDS);
     }
-    ranked.into_iter().take(TOPIC_WORDS).map(|(_, first)| tallies[first].word).collect()
+    let top = ranked.into_iter().take(TOPIC_WORDS).map(|rank| tallies[rank as usize].word.into());
+    (sets, top.collect())
 }
 
 #[cfg(test)]
@@ -129,17 +87,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn forms_of_a_word_match_in_prose_and_in_code() {
-        assert_eq!(words("The parsed tables"), words("parse_table"));
-        assert_eq!(words("authenticating users"), words("authenticateUser"));
-        assert_ne!(words("table"), words("tablet"));
-    }
-
-    #[test]
     fn a_sample_keeps_the_proportions_of_a_long_text() {
         let text = "alpha line\n".repeat(750) + &"omega line\n".repeat(250);
-        let sample = of(&sample(&text, 32));
-        let alphas = sample.iter().filter(|(_, found)| *found == words("alpha line"));
+        let sample = sample(&text, 32);
+        let alphas = sample.iter().filter(|(_, sentence)| *sentence == "alpha line");
         assert_eq!((alphas.count(), sample.len()), (24, 32));
     }
 }

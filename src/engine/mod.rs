@@ -24,7 +24,7 @@ use crate::report::Report;
 use crate::units::Timestamp;
 use session::Session;
 use sessions::Sessions;
-use state::SessionKey;
+use state::{SessionKey, Writer};
 
 pub struct Engine {
     pub census: Census,
@@ -134,7 +134,7 @@ impl Engine {
             } else if let Some(mut session) = self.sessions.remove(key) {
                 reports.extend(session.expire(&self.rules));
                 self.census.forget(session.seat);
-                session.erase(&mut self.erased);
+                session.erase(&mut Writer::new(|key, value| self.erased.push(StateRecord::new(key, value))));
             }
         }
         reports
@@ -147,14 +147,23 @@ impl Engine {
 
     /// The records that bring stored state up to date. They must be written in this order.
     pub fn take_changes(&mut self) -> Vec<StateRecord> {
+        let mut records = Vec::new();
+        self.store_changes(|key, value| records.push(StateRecord::new(key, value)));
+        records
+    }
+
+    /// `take_changes`, with each key and value lent to `sink`.
+    pub fn store_changes(&mut self, mut sink: impl FnMut(&[u8], Option<&[u8]>)) {
         self.unstored = 0;
-        let mut records = std::mem::take(&mut self.erased);
+        for StateRecord { key, value } in std::mem::take(&mut self.erased) {
+            sink(&key, value.as_deref());
+        }
+        let mut records = Writer::new(sink);
         for key in self.changed.drain(..) {
             let Some(session) = self.sessions.get(key) else { continue };
             self.census.count(session.standing());
             session.store(&mut records);
             self.sessions.note_stored(key);
         }
-        records
     }
 }

@@ -1,7 +1,5 @@
 //! One session's life: which events count, and which of them get a report.
 
-use std::fmt::Write;
-
 use serde::{Deserialize, Serialize};
 
 use super::state::SessionKey;
@@ -76,7 +74,8 @@ impl Session {
 
     pub fn apply(&mut self, event: &Event, arrival: Timestamp, rules: &Rules) -> Applied {
         let id = event.event_id.as_deref().map(ShortHash::of);
-        if id.is_some_and(|id| self.course.seen.contains(&id)) {
+        let seen = &self.course.seen;
+        if id.is_some_and(|id| seen.may_hold(id) && seen.iter().any(|known| known == id)) {
             return Applied::Ignored;
         }
         let at = event.timestamp.unwrap_or(arrival);
@@ -90,7 +89,7 @@ impl Session {
             }
         }
         if let Some(id) = id {
-            self.course.seen.remember(id, RESEND_HORIZON);
+            self.course.seen.remember(&id, RESEND_HORIZON);
         }
         self.course.arrived_at = self.course.arrived_at.max(arrival);
 
@@ -209,9 +208,14 @@ impl Session {
 
     /// What every id of this session starts with.
     fn id(&self) -> String {
-        let mut id = String::with_capacity(48);
-        _ = write!(id, "{:016x}.{:x}", self.key.short(), self.context.identity.started_at.0);
-        id
+        // Every report has one, and `format!` is slow.
+        let started_at = self.context.identity.started_at.0 as u64;
+        let [key, time] = [self.key.short(), started_at].map(hex_digits);
+        let mut id = Vec::with_capacity(48);
+        id.extend_from_slice(&key);
+        id.push(b'.');
+        id.extend_from_slice(&time[(started_at | 1).leading_zeros() as usize / 4..]);
+        String::from_utf8(id).expect("hex digits are ASCII")
     }
 
     fn report(&mut self, cause: Cause, health: &Health, standard: Standard, rules: &Rules) -> Box<Report> {
@@ -219,7 +223,7 @@ impl Session {
         let (who, model) = (&self.context.identity, standard.model);
         let report = Box::new(Report {
             schema_version: SCHEMA_VERSION,
-            report_id: self.id() + "-" + &self.course.sequence.to_string(),
+            report_id: self.id() + "-" + itoa::Buffer::new().format(self.course.sequence),
             sequence: self.course.sequence,
             timestamp: self.context.now(),
             cause,
@@ -294,4 +298,8 @@ impl Session {
             overflows: ledger.overflows,
         }
     }
+}
+
+fn hex_digits(number: u64) -> [u8; 16] {
+    std::array::from_fn(|place| b"0123456789abcdef"[(number >> (60 - 4 * place)) as usize & 15])
 }

@@ -9,16 +9,14 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_bytes::ByteBuf;
+use serde_bytes::{ByteBuf, Bytes};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::session::{Course, Session};
 use crate::advice::Remedy;
 use crate::census::Seat;
-use crate::context::{
-    Activity, Bucket, Chunk, Chunks, Context, Counted, Identity, Shelf, ShortHash, Slot, Tracked,
-};
+use crate::context::{Activity, Chunk, Chunks, Context, Identity, Shelf, Slot, Tracked};
 use crate::settings::Scoring;
 
 const VERSION: u8 = 2;
@@ -47,10 +45,6 @@ impl SessionKey {
     pub fn short(self) -> u64 {
         u128::from_be_bytes(self.0) as u64
     }
-
-    fn record(self, kind: u8, suffix: &[u8], value: Option<Vec<u8>>) -> StateRecord {
-        StateRecord { key: [&[kind], &self.0[..], suffix].concat(), value }
-    }
 }
 
 /// A record with no value deletes its key.
@@ -58,6 +52,35 @@ impl SessionKey {
 pub struct StateRecord {
     pub key: Vec<u8>,
     pub value: Option<Vec<u8>>,
+}
+
+impl StateRecord {
+    pub fn new(key: &[u8], value: Option<&[u8]>) -> Self {
+        Self { key: key.into(), value: value.map(Vec::from) }
+    }
+}
+
+/// Hands each record's key and value to `sink`, from one buffer.
+pub(super) struct Writer<F> {
+    buffer: Vec<u8>,
+    sink: F,
+}
+
+impl<F: FnMut(&[u8], Option<&[u8]>)> Writer<F> {
+    pub fn new(sink: F) -> Self {
+        Self { buffer: Vec::new(), sink }
+    }
+
+    fn put(&mut self, kind: u8, session: SessionKey, suffix: &[u8], value: Option<&impl Serialize>) {
+        self.buffer.clear();
+        self.buffer.push(kind);
+        self.buffer.extend_from_slice(&session.0);
+        self.buffer.extend_from_slice(suffix);
+        let key_bytes = self.buffer.len();
+        value.inspect(|value| append(value, &mut self.buffer));
+        let (key, bytes) = self.buffer.split_at(key_bytes);
+        (self.sink)(key, value.map(|_| bytes));
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -69,14 +92,14 @@ pub enum StateError {
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(384);
-    bytes.push(VERSION);
-    rmp_serde::encode::write(&mut bytes, value).expect("state types serialize");
+    let mut bytes = Vec::new();
+    append(value, &mut bytes);
     bytes
 }
 
-fn packed(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, Vec::with_capacity(2048)).expect("state types serialize")
+fn append(value: &impl Serialize, bytes: &mut Vec<u8>) {
+    bytes.push(VERSION);
+    rmp_serde::encode::write(bytes, value).expect("state types serialize");
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {
@@ -92,31 +115,36 @@ fn damaged(cause: impl ToString) -> StateError {
 }
 
 type Head = (Activity, Shelf, Course);
-/// The older items of the head's three lists.
-type Archive = (Vec<ShortHash>, Vec<Counted>, Vec<Bucket>);
+/// Three empty lists.
+const NO_ARCHIVE: &[u8] = &[0; 3];
 
 impl Session {
     fn head(&self) -> impl Serialize {
         (&self.context.activity, &self.context.chunks.shelf, &self.course)
     }
 
-    fn archive(&self) -> impl Serialize {
-        let Activity { ledger, window, .. } = &self.context.activity;
-        (self.course.seen.archived(), ledger.recent.archived(), window.buckets.archived())
+    /// The older items of the head's three lists.
+    fn archive(&self) -> ByteBuf {
+        let (Activity { ledger, window, .. }, mut archive) =
+            (&self.context.activity, Vec::with_capacity(2048));
+        self.course.seen.write_archive(&mut archive);
+        ledger.recent.write_archive(&mut archive);
+        window.buckets.write_archive(&mut archive);
+        archive.into()
     }
 
     fn from_parts(
         key: SessionKey,
         (mut activity, shelf, mut course): Head,
-        (seen, calls, buckets): Archive,
+        mut archive: &[u8],
         identity: Identity,
         remedies: Vec<Remedy>,
         chunks: Vec<(Slot, Chunk)>,
     ) -> Option<Self> {
-        course.seen.rejoin(seen)?;
-        activity.ledger.recent.rejoin(calls)?;
-        activity.window.buckets.rejoin(buckets)?;
-        activity.window.sort();
+        course.seen.rejoin(&mut archive)?;
+        activity.ledger.recent.rejoin(&mut archive)?;
+        activity.window.buckets.rejoin(&mut archive)?;
+        activity.window.settle();
         let chunks = Chunks::restore(shelf, chunks);
         let context = Context { identity: Tracked::stored(identity), activity, chunks };
         let remedies = Tracked::stored(remedies);
@@ -125,11 +153,12 @@ impl Session {
 
     /// All but the chunks, in the fewest bytes. These are never stored, so they have no version.
     pub(super) fn pack(&self) -> Box<[u8]> {
-        packed(&(self.head(), self.archive(), &*self.context.identity, &*self.remedies, self.seat))[..].into()
+        let parts = (self.head(), self.archive(), &*self.context.identity, &*self.remedies, self.seat);
+        postcard::to_extend(&parts, Vec::with_capacity(2048)).expect("state types serialize")[..].into()
     }
 
     pub(super) fn unpack(key: SessionKey, bytes: &[u8]) -> Self {
-        let parts = postcard::from_bytes(bytes).ok();
+        let parts = postcard::from_bytes::<(_, &Bytes, _, _, _)>(bytes).ok();
         let session = parts.and_then(|(head, archive, identity, remedies, seat)| {
             Some(Self { seat, ..Self::from_parts(key, head, archive, identity, remedies, Vec::new())? })
         });
@@ -137,35 +166,37 @@ impl Session {
     }
 
     /// The head, and whatever else has changed since the last call.
-    pub(super) fn store(&mut self, records: &mut Vec<StateRecord>) {
+    pub(super) fn store(&mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
         let (key, seen) = (self.key, &mut self.course.seen);
         let Activity { ledger, window, .. } = &mut self.context.activity;
         if seen.unarchived() + ledger.recent.unarchived() + window.buckets.unarchived() > HEAD_ITEMS {
             seen.archive();
             ledger.recent.archive();
             window.buckets.archive();
-            records.push(key.record(ARCHIVE, &[], Some(encode(&ByteBuf::from(packed(&self.archive()))))));
+            records.put(ARCHIVE, key, &[], Some(&self.archive()));
         }
         self.unstored = false;
-        records.push(key.record(HEAD, &[], Some(encode(&self.head()))));
+        records.put(HEAD, key, &[], Some(&self.head()));
         if let Some(identity) = self.context.identity.take_change() {
-            records.push(key.record(IDENTITY, &[], Some(encode(identity))));
+            records.put(IDENTITY, key, &[], Some(identity));
         }
         if let Some(remedies) = self.remedies.take_change() {
-            records.push(key.record(REMEDIES, &[], (!remedies.is_empty()).then(|| encode(remedies))));
+            records.put(REMEDIES, key, &[], (!remedies.is_empty()).then_some(remedies));
         }
         self.store_chunks(records);
     }
 
-    pub(super) fn erase(mut self, records: &mut Vec<StateRecord>) {
+    pub(super) fn erase(mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
         self.context.chunks.clear();
         self.store_chunks(records);
-        records.extend([REMEDIES, IDENTITY, ARCHIVE, HEAD].map(|kind| self.key.record(kind, &[], None)));
+        for kind in [REMEDIES, IDENTITY, ARCHIVE, HEAD] {
+            records.put(kind, self.key, &[], None::<&()>);
+        }
     }
 
-    fn store_chunks(&mut self, records: &mut Vec<StateRecord>) {
+    fn store_chunks(&mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
         for (slot, chunk) in self.context.chunks.take_changes() {
-            records.push(self.key.record(CHUNK, &slot.to_be_bytes(), chunk.map(encode)));
+            records.put(CHUNK, self.key, &slot.to_be_bytes(), chunk);
         }
     }
 }
@@ -203,16 +234,14 @@ impl Restore {
             let part = |kind| parts.get(&(kind, 0));
             let missing = || damaged("part of a session is missing");
             let head = decode(part(HEAD).ok_or_else(missing)?)?;
-            let archive = part(ARCHIVE).map_or(Ok(Archive::default()), |bytes| {
-                postcard::from_bytes(&decode::<ByteBuf>(bytes)?).map_err(damaged)
-            })?;
+            let archive = part(ARCHIVE).map_or(Ok(ByteBuf::from(NO_ARCHIVE)), |bytes| decode(bytes))?;
             let identity = decode(part(IDENTITY).ok_or_else(missing)?)?;
             let remedies = part(REMEDIES).map_or(Ok(Vec::new()), |bytes| decode(bytes))?;
             let stored = parts.range((CHUNK, 0)..=(CHUNK, Slot::MAX));
             let chunks = stored.map(|((_, slot), bytes)| Ok((*slot, decode(bytes)?)));
             let chunks = chunks.collect::<Result<_, _>>()?;
             let mut session =
-                Session::from_parts(key, head, archive, identity, remedies, chunks).ok_or_else(missing)?;
+                Session::from_parts(key, head, &archive, identity, remedies, chunks).ok_or_else(missing)?;
             session.context.settle(scoring);
             Ok(session)
         })

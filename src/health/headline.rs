@@ -84,7 +84,11 @@ impl Headline {
                 *weights.inferred_distraction * risk(index.inferred.irrelevant_share()),
             ),
         };
-        Self { penalties: std::array::from_fn(|position| penalty(Signal::ALL[position])) }
+        let mut penalties = [0.0; Signal::ALL.len()];
+        for signal in Signal::ALL {
+            penalties[*signal as usize] = penalty(*signal);
+        }
+        Self { penalties }
     }
 
     pub fn penalty(&self, signal: Signal) -> f64 {

@@ -214,7 +214,7 @@ impl ReportRow {
             session_id: or_empty(&report.session_id),
             agent_name: or_empty(&report.agent_name),
             parent_agent_id: or_empty(&report.parent_agent_id),
-            labels: report.labels.clone().into_iter().collect(),
+            labels: report.labels.iter().map(|(key, value)| (key.into(), value.into())).collect(),
             policy: report.policy.name.clone(),
             mode: report.policy.mode.as_str(),
             revision: report.policy.revision.clone(),

@@ -1,5 +1,7 @@
 //! Questions about agents. An agent's own history goes by event time, and all else by arrival.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -8,7 +10,6 @@ use serde_json::value::RawValue;
 use super::selection::State;
 use super::store::{Bound, Order, Sql};
 use super::{BadSelection, NoSuchAgent, Selection, Store};
-use crate::event::Labels;
 use crate::units::Timestamp;
 
 /// A session that hasn't ended is live for this long after a report.
@@ -48,7 +49,7 @@ struct Agent {
     session_id: Option<String>,
     agent_name: Option<String>,
     parent_agent_id: Option<String>,
-    labels: Labels,
+    labels: BTreeMap<String, String>,
     model: Option<String>,
     health_score: f64,
     status: String,

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::KafkaError;
 use rdkafka::{Offset as At, TopicPartitionList};
 
 use super::Cluster;
-use super::clients::{Member, Quiet, incoming, is_permanent, membership};
-use super::log::{
-    Incoming, InputBounds, Log, Offset, Outcome, Outgoing, PartitionId, Polled, Position, Topic,
-};
+use super::clients::{Quiet, incoming, is_permanent, membership};
+use super::input::Input;
+use super::log::{Incoming, InputBounds, Lent, Log, Offset, Outcome, PartitionId, Polled, Position, Topic};
 use super::transactions::Transactions;
 use crate::clock;
 use crate::observe::Pulse;
@@ -24,44 +23,29 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Broker {
     // Dropped in this order, so that no transaction outlives our place in the group.
     transactions: Transactions,
-    input: BaseConsumer<Member>,
+    input: Input,
     state: BaseConsumer<Quiet>,
-    events_topic: String,
     state_topic: String,
 }
 
 impl Broker {
     pub const GROUP: &str = "score";
 
-    /// `worker` must be unique, and is best the same after a restart.
+    /// Call it on the worker's own thread. `worker` must be unique, and is best the same after a restart.
     pub fn connect(cluster: &Cluster, worker: &str, pulse: Arc<Pulse>) -> Result<Self> {
-        let (events_topic, state_topic) = (cluster.topic(Topic::Events), cluster.topic(Topic::State));
-        let settings = [
-            ("auto.offset.reset", "error"),
-            ("enable.partition.eof", "true"),
-            ("statistics.interval.ms", "5000"),
-        ];
-        let input: BaseConsumer<Member> = cluster.consumer(Self::GROUP, Member::new(pulse), &settings)?;
-        input.subscribe(&[&events_topic])?;
         Ok(Self {
             transactions: Transactions::new(
                 cluster.clone(),
                 cluster.name(&format!("{}.{worker}", Self::GROUP)),
             ),
-            input,
+            input: Input::join(cluster, Self::GROUP, pulse)?,
             state: cluster.consumer(
                 "restore",
                 Quiet::default(),
                 &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")],
             )?,
-            events_topic,
-            state_topic,
+            state_topic: cluster.topic(Topic::State),
         })
-    }
-
-    fn position(&self, partition: PartitionId) -> Option<Offset> {
-        let positions = self.input.position().ok()?;
-        offset(&positions, &self.events_topic, partition)
     }
 }
 
@@ -71,18 +55,7 @@ impl Log for Broker {
     }
 
     fn poll(&mut self, wait: Duration) -> Result<Polled> {
-        Ok(match self.input.poll(wait) {
-            Some(Ok(message)) => Polled::Record(incoming(&message)),
-            Some(Err(KafkaError::PartitionEOF(partition))) => {
-                Polled::CaughtUp(partition, self.position(partition))
-            }
-            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => bail!(
-                "events in {} were deleted before they were scored. A restart names them, and the way on",
-                self.events_topic
-            ),
-            Some(Err(error)) => survive(error, &self.events_topic).map(|()| Polled::Nothing)?,
-            None => self.input.context().take_change().transpose()?.unwrap_or(Polled::Nothing),
-        })
+        self.input.poll(wait)
     }
 
     fn seek(&mut self, partition: PartitionId, to: Position) -> bool {
@@ -91,31 +64,35 @@ impl Log for Broker {
             Position::At(offset) => At::Offset(offset),
             Position::End => At::End,
         };
-        self.input.seek(&self.events_topic, partition, to, QUERY_TIMEOUT).is_ok()
+        self.input.consumer.seek(&self.input.topic, partition, to, QUERY_TIMEOUT).is_ok()
     }
 
-    fn commit(&mut self, records: &[&Outgoing], offsets: &[(PartitionId, Offset)]) -> Result<Outcome> {
+    fn commit<'a>(
+        &mut self,
+        records: impl Iterator<Item = Lent<'a>>,
+        offsets: &[(PartitionId, Offset)],
+    ) -> Result<Outcome> {
         if offsets.is_empty() {
             return self.transactions.commit(records, None);
         }
-        let Some(group) = membership(&self.input) else {
+        let Some(group) = membership(&self.input.consumer) else {
             return Ok(Outcome::Aborted("the consumer group has gone on without this worker".into()));
         };
         let offsets = list(
-            &self.events_topic,
+            &self.input.topic,
             offsets.iter().map(|&(partition, offset)| (partition, At::Offset(offset))),
         )?;
         self.transactions.commit(records, Some((offsets, group)))
     }
 
     fn input_bounds(&mut self, partition: PartitionId) -> Option<InputBounds> {
-        let asked = list(&self.events_topic, [(partition, At::Invalid)]).ok()?;
-        let answer = self.input.committed_offsets(asked, QUERY_TIMEOUT).ok()?;
-        answer.find_partition(&self.events_topic, partition)?.error().ok()?;
+        let asked = list(&self.input.topic, [(partition, At::Invalid)]).ok()?;
+        let answer = self.input.consumer.committed_offsets(asked, QUERY_TIMEOUT).ok()?;
+        answer.find_partition(&self.input.topic, partition)?.error().ok()?;
         // On the state reader's connection, where no fetch for events is waiting ahead of it.
         let (earliest, end) =
-            self.state.fetch_watermarks(&self.events_topic, partition, QUERY_TIMEOUT).ok()?;
-        Some(InputBounds { committed: offset(&answer, &self.events_topic, partition), earliest, end })
+            self.state.fetch_watermarks(&self.input.topic, partition, QUERY_TIMEOUT).ok()?;
+        Some(InputBounds { committed: offset(&answer, &self.input.topic, partition), earliest, end })
     }
 
     fn open_state(&mut self, partition: PartitionId) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::config;
 use crate::observe::Pulse;
 use crate::units::Timestamp;
 
-type Settings<'a> = &'a [(&'a str, &'a str)];
+pub(super) type Settings<'a> = &'a [(&'a str, &'a str)];
 
 /// Users' `kafka.properties` override these.
 const CONSUMER_DEFAULTS: Settings = &[
@@ -80,8 +80,19 @@ impl Cluster {
         context: C,
         more: Settings,
     ) -> Result<BaseConsumer<C>> {
+        self.tuned_consumer(group, context, &[], more)
+    }
+
+    /// Users' properties override `defaults`, but not `more`.
+    pub(super) fn tuned_consumer<C: ConsumerContext>(
+        &self,
+        group: &str,
+        context: C,
+        defaults: Settings,
+        more: Settings,
+    ) -> Result<BaseConsumer<C>> {
         self.client(
-            CONSUMER_DEFAULTS,
+            &[CONSUMER_DEFAULTS, defaults].concat(),
             &[CONSUMER_MUSTS, &[("group.id", &self.name(group))], more].concat(),
             context,
         )
@@ -176,7 +187,7 @@ impl ConsumerContext for Quiet {}
 
 /// Notes each rebalance for the worker to act on. Nothing slow may happen inside the callback.
 pub struct Member<Note = Mutex<Option<Result<Polled, KafkaError>>>> {
-    quiet: Quiet,
+    pub quiet: Quiet,
     pub change: Note,
 }
 

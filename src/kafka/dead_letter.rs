@@ -1,6 +1,6 @@
 //! A record that can't be used, byte for byte, with its origin and the cause in its headers.
 
-use super::log::{Incoming, Outgoing, Topic};
+use super::log::{Incoming, Lent, Outgoing, Topic};
 use crate::codec::{self, Encoding};
 
 pub const CAUSE: &str = "rotwatch-cause";
@@ -35,11 +35,10 @@ pub(super) fn of(record: Incoming, origin: &str, cause: &dyn std::fmt::Display) 
 
 /// The dead letter with no text in it, or None for any other record. Every role's letters come
 /// this way as they are committed, unless `kafka.dead_letter_text` allows text.
-pub(super) fn without_text(letter: &Outgoing) -> Option<Outgoing> {
-    let value =
-        letter.value.as_ref().filter(|value| letter.topic == Topic::DeadLetters && !value.is_empty())?;
+pub(super) fn without_text(letter: Lent) -> Option<Outgoing> {
+    let value = letter.value.filter(|value| letter.topic == Topic::DeadLetters && !value.is_empty())?;
     let (mut length, mut headers) = (value.len().to_string(), Vec::new());
-    for (name, text) in &letter.headers {
+    for (name, text) in letter.headers {
         match *name {
             CUT_FROM => length.clone_from(text),
             CAUSE => headers.push((CAUSE, without_quotation(text))),
@@ -51,7 +50,11 @@ pub(super) fn without_text(letter: &Outgoing) -> Option<Outgoing> {
     // In anything else there is no telling which part is text.
     let event = codec::decode_event(value).ok().map(|event| Encoding::Json.event(&event));
     let value = event.filter(|event| event.len() <= VALUE_BYTES);
-    Some(Outgoing { key: letter.key.clone(), value, headers, ..*letter })
+    Some(Outgoing {
+        key: letter.key.map(Vec::from),
+        headers,
+        ..Outgoing::new(letter.topic, None, Vec::new(), value)
+    })
 }
 
 /// A cause may quote the value that it found.

@@ -191,8 +191,10 @@ impl ReportFeed {
     /// Marks all that was gathered as done. If that fails, a later call or owner covers it again.
     /// Returns the number of dead letters written.
     pub fn commit(&mut self) -> Result<usize> {
-        let letters = Vec::from_iter(&self.unreadable);
-        if !letters.is_empty() && self.transactions.commit(&letters, None)? != Outcome::Committed {
+        let letters = &self.unreadable;
+        if !letters.is_empty()
+            && self.transactions.commit(letters.iter().map(Outgoing::lend), None)? != Outcome::Committed
+        {
             return Ok(0);
         }
         let committed = match self.progress.values().any(|progress| progress.overrun) {

@@ -28,25 +28,42 @@ pub enum Topic {
     DeadLetters,
 }
 
-#[derive(Debug, Clone)]
-pub struct Outgoing {
+pub type Header = (&'static str, String);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Outgoing<Bytes = Vec<u8>, Headers = Vec<Header>> {
     pub topic: Topic,
     /// None leaves it to the key.
     pub partition: Option<PartitionId>,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
+    pub key: Option<Bytes>,
+    pub value: Option<Bytes>,
     pub timestamp: Option<Timestamp>,
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: Headers,
 }
+
+/// A record as a transaction takes it.
+pub type Lent<'a> = Outgoing<&'a [u8], &'a [Header]>;
 
 /// Marks an event that has been sent on to its agent's partition.
 pub const FORWARDED: &str = "rotwatch-forwarded";
 /// Marks a report that holds a trigger.
 pub const TRIGGER: &str = "trigger";
 
-impl Outgoing {
-    pub fn new(topic: Topic, partition: Option<PartitionId>, key: Vec<u8>, value: Option<Vec<u8>>) -> Self {
+impl<Bytes> Outgoing<Bytes> {
+    pub fn new(topic: Topic, partition: Option<PartitionId>, key: Bytes, value: Option<Bytes>) -> Self {
         Self { topic, partition, key: Some(key), value, timestamp: None, headers: Vec::new() }
+    }
+
+    pub fn lend_by<'a>(&'a self, find: impl Fn(&'a Bytes) -> &'a [u8]) -> Lent<'a> {
+        let Self { topic, partition, ref key, ref value, timestamp, ref headers } = *self;
+        let [key, value] = [key, value].map(|part| part.as_ref().map(&find));
+        Lent { topic, partition, key, value, timestamp, headers }
+    }
+}
+
+impl Outgoing {
+    pub fn lend(&self) -> Lent<'_> {
+        self.lend_by(Vec::as_slice)
     }
 
     pub fn bytes(&self) -> usize {
@@ -93,7 +110,11 @@ pub trait Log {
     fn seek(&mut self, partition: PartitionId, to: Position) -> bool;
 
     /// One transaction. It is fenced against other owners only if it has offsets.
-    fn commit(&mut self, records: &[&Outgoing], offsets: &[(PartitionId, Offset)]) -> Result<Outcome>;
+    fn commit<'a>(
+        &mut self,
+        records: impl Iterator<Item = Lent<'a>>,
+        offsets: &[(PartitionId, Offset)],
+    ) -> Result<Outcome>;
 
     /// None if the brokers can't say yet.
     fn input_bounds(&mut self, partition: PartitionId) -> Option<InputBounds>;

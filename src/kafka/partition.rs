@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::log::{FORWARDED, Incoming, Offset, Outgoing, PartitionId, TRIGGER, Topic};
+use super::outbox::Outbox;
 use super::registry::{Admission, Gate};
 use super::{Shop, dead_letter, home_of};
 use crate::codec::{self, Encoding};
@@ -33,9 +34,8 @@ pub struct Partition {
     clock: Timestamp,
     caught_up: bool,
     committed_offset: Offset,
-    /// Kept through an abort and sent again, so the engine never has to undo anything.
-    outbox: Vec<Outgoing>,
-    outbox_bytes: usize,
+    /// Set from a seal until its commit.
+    sealed: bool,
     tally: Tally,
     dead_letters: u64,
 }
@@ -50,14 +50,21 @@ impl Partition {
             clock: from.clock,
             caught_up: false,
             committed_offset: from.next_offset,
-            outbox: Vec::new(),
-            outbox_bytes: 0,
+            sealed: false,
             tally: Tally::default(),
             dead_letters: 0,
         }
     }
 
-    pub fn take(&mut self, record: Incoming, gate: &mut Gate, now: Timestamp, room: bool, shop: &Shop) {
+    pub fn take(
+        &mut self,
+        record: Incoming,
+        gate: &mut Gate,
+        now: Timestamp,
+        room: bool,
+        shop: &Shop,
+        outbox: &mut Outbox,
+    ) {
         if record.offset < self.next_offset {
             return;
         }
@@ -69,7 +76,7 @@ impl Partition {
         let arrival = record.appended_at.unwrap_or(now);
         (self.next_offset, self.caught_up) = (record.offset + 1, false);
         self.clock = self.clock.max(arrival);
-        if let Err(cause) = self.score(&record, schema.as_deref(), arrival, room, shop) {
+        if let Err(cause) = self.score(&record, schema.as_deref(), arrival, room, shop, outbox) {
             self.dead_letters += 1;
             // Ever more seldom, so that a flood of them doesn't become one in the log.
             if self.dead_letters.is_power_of_two() {
@@ -81,7 +88,7 @@ impl Partition {
                 );
             }
             self.tally.add(Counter::DeadLetters);
-            self.send(dead_letter::of(record, &shop.events_topic, &cause));
+            outbox.push_copy(self.id, dead_letter::of(record, &shop.events_topic, &cause));
         }
     }
 
@@ -92,21 +99,26 @@ impl Partition {
         arrival: Timestamp,
         room: bool,
         shop: &Shop,
+        outbox: &mut Outbox,
     ) -> anyhow::Result<()> {
         let event = codec::decode_event_with(record.value.as_deref().unwrap_or_default(), schema)?;
         let home = home_of(&event, shop.partitions);
         if home != self.id {
             anyhow::ensure!(!record.forwarded, "it was forwarded, but its agent belongs to partition {home}");
-            return self.forward(Event { timestamp: event.timestamp.or(Some(arrival)), ..event }, home);
+            return self.forward(
+                Event { timestamp: event.timestamp.or(Some(arrival)), ..event },
+                home,
+                outbox,
+            );
         }
         if let Some(report) = self.tally.applied(self.engine.apply(&event, arrival, room)?, arrival) {
-            self.report(&report, arrival, shop);
+            self.report(&report, arrival, shop, outbox);
         }
         Ok(())
     }
 
     /// Clients hash keys differently, and some send none. An agent's state must still be in one place.
-    fn forward(&mut self, event: Event, home: PartitionId) -> anyhow::Result<()> {
+    fn forward(&mut self, event: Event, home: PartitionId, outbox: &mut Outbox) -> anyhow::Result<()> {
         let value = Encoding::Json.event(&event);
         anyhow::ensure!(
             value.len() < 900_000,
@@ -114,24 +126,17 @@ impl Partition {
         );
         let record = Outgoing::new(Topic::Events, Some(home), event.agent_id.into_bytes(), Some(value));
         self.tally.add(Counter::Forwarded);
-        self.send(Outgoing { headers: vec![(FORWARDED, self.id.to_string())], ..record });
+        outbox.push_copy(self.id, Outgoing { headers: vec![(FORWARDED, self.id.to_string())], ..record });
         Ok(())
     }
 
-    fn report(&mut self, report: &Report, arrival: Timestamp, shop: &Shop) {
+    fn report(&mut self, report: &Report, arrival: Timestamp, shop: &Shop, outbox: &mut Outbox) {
         self.tally.report(report);
-        let (key, value) = (report.agent_id.clone().into_bytes(), shop.encoding.report(report));
+        let key = outbox.copy(report.agent_id.as_bytes());
+        let value = outbox.write(|bytes| shop.encoding.append_report(report, bytes));
         let headers = report.triggers().take(1).map(|_| (TRIGGER, "true".into())).collect();
-        self.send(Outgoing {
-            timestamp: Some(arrival),
-            headers,
-            ..Outgoing::new(Topic::Reports, None, key, Some(value))
-        });
-    }
-
-    fn send(&mut self, record: Outgoing) {
-        self.outbox_bytes += record.bytes();
-        self.outbox.push(record);
+        let record = Outgoing::new(Topic::Reports, None, key, Some(value));
+        outbox.push(self.id, Outgoing { timestamp: Some(arrival), headers, ..record });
     }
 
     pub fn catch_up(&mut self, position: Option<Offset>) {
@@ -140,27 +145,25 @@ impl Partition {
     }
 
     /// In a backlog, an agent that seems idle by the wall clock may have events waiting.
-    pub fn expire(&mut self, now: Timestamp, most_records: usize, shop: &Shop) {
+    pub fn expire(&mut self, now: Timestamp, most_records: usize, shop: &Shop, outbox: &mut Outbox) {
         let now = if self.caught_up { now } else { self.clock };
         for report in self.engine.expire(now, most_records) {
-            self.report(&report, now, shop);
+            self.report(&report, now, shop, outbox);
         }
     }
 
-    /// The records and bytes waiting for the next transaction.
-    pub fn backlog(&self) -> (usize, usize) {
-        (self.outbox.len() + self.engine.unstored(), self.outbox_bytes)
-    }
-
+    /// Whatever puts a record in the outbox makes this true: it moves the offset or changes the state.
     pub fn has_work(&self) -> bool {
-        self.backlog().0 > 0 || self.next_offset != self.committed_offset
+        self.sealed || self.engine.unstored() > 0 || self.next_offset != self.committed_offset
     }
 
     /// Moves the engine's changes to the outbox. Returns the checkpoint that must follow them.
-    pub fn seal(&mut self, shop: &Shop) -> Outgoing {
-        for change in self.engine.take_changes() {
-            self.send(Outgoing::new(Topic::State, Some(self.id), change.key, change.value));
-        }
+    pub fn seal(&mut self, shop: &Shop, outbox: &mut Outbox) -> Outgoing {
+        self.sealed = true;
+        self.engine.store_changes(|key, value| {
+            let (key, value) = (outbox.copy(key), value.map(|value| outbox.copy(value)));
+            outbox.push(self.id, Outgoing::new(Topic::State, Some(self.id), key, value));
+        });
         let checkpoint = Checkpoint {
             next_offset: self.next_offset,
             clock: self.clock,
@@ -170,14 +173,9 @@ impl Partition {
         Outgoing::new(Topic::State, Some(self.id), Checkpoint::KEY.into(), Some(state::encode(&checkpoint)))
     }
 
-    pub fn outbox(&self) -> &[Outgoing] {
-        &self.outbox
-    }
-
     pub fn committed(&mut self) -> Tally {
-        self.outbox.clear();
         self.engine.census.publish();
-        (self.committed_offset, self.outbox_bytes) = (self.next_offset, 0);
+        (self.committed_offset, self.sealed) = (self.next_offset, false);
         std::mem::take(&mut self.tally)
     }
 }

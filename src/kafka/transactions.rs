@@ -13,7 +13,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, T
 use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::clients::{Quiet, is_permanent};
-use super::log::{Outcome, Outgoing, Topic};
+use super::log::{Lent, Outcome, Outgoing, Topic};
 use super::{Cluster, dead_letter};
 
 /// The same as the session timeout: a dead worker's transaction ends as its partitions move.
@@ -39,7 +39,11 @@ impl Transactions {
         Self { cluster, id, topics, producer: None }
     }
 
-    pub fn commit(&mut self, records: &[&Outgoing], offsets: Option<Offsets>) -> Result<Outcome> {
+    pub fn commit<'a>(
+        &mut self,
+        records: impl Iterator<Item = Lent<'a>>,
+        offsets: Option<Offsets>,
+    ) -> Result<Outcome> {
         let producer = match self.producer.take() {
             Some(producer) => producer,
             None => match self.connect()? {
@@ -82,7 +86,12 @@ impl Transactions {
     }
 
     /// Waits here because `commit_transaction` would, in slices of 100 ms.
-    fn deliver(&self, producer: &Client, records: &[&Outgoing], deadline: Instant) -> KafkaResult<()> {
+    fn deliver<'a>(
+        &self,
+        producer: &Client,
+        records: impl Iterator<Item = Lent<'a>>,
+        deadline: Instant,
+    ) -> KafkaResult<()> {
         let wait = || {
             thread::sleep(GLANCE);
             (Instant::now() < deadline)
@@ -94,8 +103,10 @@ impl Transactions {
             let textless = (!self.cluster.settings.dead_letter_text)
                 .then(|| dead_letter::without_text(record))
                 .flatten();
-            let mut record =
-                base_record(&self.topics[record.topic as usize], textless.as_ref().unwrap_or(record));
+            let mut record = base_record(
+                &self.topics[record.topic as usize],
+                textless.as_ref().map_or(record, Outgoing::lend),
+            );
             while let Err((error, returned)) = producer.send(record) {
                 if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
                     return Err(producer.context().take_failure().unwrap_or(error));
@@ -149,14 +160,14 @@ fn retrying(deadline: Instant, call: impl Fn() -> KafkaResult<()>) -> KafkaResul
     }
 }
 
-pub fn base_record<'a>(topic: &'a str, record: &'a Outgoing) -> BaseRecord<'a, [u8], [u8]> {
+pub fn base_record<'a>(topic: &'a str, record: Lent<'a>) -> BaseRecord<'a, [u8], [u8]> {
     let add = |headers: OwnedHeaders, (key, value): &(&str, String)| {
         headers.insert(Header { key, value: Some(value) })
     };
     BaseRecord {
         partition: record.partition,
-        key: record.key.as_deref(),
-        payload: record.value.as_deref(),
+        key: record.key,
+        payload: record.value,
         timestamp: record.timestamp.map(|time| time.0),
         headers: (!record.headers.is_empty()).then(|| record.headers.iter().fold(OwnedHeaders::new(), add)),
         ..BaseRecord::to(topic)

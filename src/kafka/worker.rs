@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use super::log::{Log, Outcome, PartitionId, Polled, Position};
+use super::log::{Log, Outcome, Outgoing, PartitionId, Polled, Position};
+use super::outbox::Outbox;
 use super::partition::Partition;
 use super::registry::{Gate, Schemas};
 use super::restore::Restoration;
@@ -15,9 +16,9 @@ use crate::engine::Rules;
 use crate::observe::{Condition, Counter, Pulse, Stats};
 use crate::units::Timestamp;
 
-/// These keep a transaction far inside its timeout.
+/// These keep a transaction far inside its timeout, and its buffers small.
 const BATCH_RECORDS: usize = 20_000;
-const BATCH_BYTES: usize = 16 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 /// How long a step waits when there is nothing to do, and how long it reads state when restoring.
 const SLICE_MS: i64 = 100;
 
@@ -42,6 +43,7 @@ pub struct Worker<L> {
     pulse: Arc<Pulse>,
     running: BTreeMap<PartitionId, Partition>,
     restoring: BTreeMap<PartitionId, Restoration>,
+    outbox: Outbox,
     nonces: fastrand::Rng,
     /// None until the group has first answered.
     in_group: Option<bool>,
@@ -61,6 +63,7 @@ impl<L: Log> Worker<L> {
             pulse,
             running: BTreeMap::new(),
             restoring: BTreeMap::new(),
+            outbox: Outbox::default(),
             nonces: fastrand::Rng::with_seed(seed),
             in_group: None,
             failures: (0, String::new()),
@@ -92,29 +95,37 @@ impl<L: Log> Worker<L> {
         self.running.values().map(|partition| partition.engine.session_count()).sum()
     }
 
-    fn batch_is_full(&self) -> bool {
-        let backlogs = self.running.values().map(Partition::backlog);
-        let (records, bytes) = backlogs.fold((0, 0), |sum, more| (sum.0 + more.0, sum.1 + more.1));
-        records >= BATCH_RECORDS || bytes >= BATCH_BYTES
+    fn unstored(&self) -> usize {
+        self.running.values().map(|partition| partition.engine.unstored()).sum()
     }
 
     fn gather(&mut self) -> Result<()> {
         let mut now = self.log.now();
         let only_restoring = self.running.is_empty() && !self.restoring.is_empty();
         let interval = i64::from(self.shop.commit_ms);
-        // Slow commits may take only half of it, or there would be no time left to gather.
+        // The last commit counts towards the interval, up to half of it.
         let left = interval - (now.0 - self.gathered_at.0).clamp(0, interval / 2);
         let span = if only_restoring { 1 } else { left.max(1) };
         let during = now.0..now.0 + span;
+        // A worker that is behind gets the whole interval, or slow commits would keep it behind.
+        let if_behind = now.0..now.0 + interval;
+        // Kept up as records come, since a worker may have too many partitions to ask each time.
+        let (mut sessions, mut unstored) = (self.sessions(), self.unstored());
         // Polls at least once, even with a full batch, or a rebalance could never end.
         loop {
-            let polled = self.log.poll(Duration::from_millis((during.end - now.0) as u64))?;
+            let polled = self.log.poll(Duration::from_millis((during.end - now.0).max(0) as u64))?;
             now = self.log.now();
+            let limit = if matches!(polled, Polled::Nothing) { &during } else { &if_behind };
+            let regrouped = matches!(polled, Polled::Assigned(_) | Polled::Revoked(_) | Polled::Lost);
             match polled {
                 Polled::Record(record) => {
-                    let room = self.sessions() < self.shop.sessions_per_worker;
+                    let room = sessions < self.shop.sessions_per_worker;
                     if let Some(partition) = self.running.get_mut(&record.partition) {
-                        partition.take(record, &mut self.gate, now, room, &self.shop);
+                        sessions -= partition.engine.session_count();
+                        unstored -= partition.engine.unstored();
+                        partition.take(record, &mut self.gate, now, room, &self.shop, &mut self.outbox);
+                        sessions += partition.engine.session_count();
+                        unstored += partition.engine.unstored();
                     }
                 }
                 Polled::CaughtUp(id, _) if self.gate.holds(id) => {}
@@ -133,14 +144,20 @@ impl<L: Log> Worker<L> {
                 }
                 Polled::Nothing => {}
             }
-            if !during.contains(&now.0) || self.batch_is_full() {
+            if regrouped {
+                (sessions, unstored) = (self.sessions(), self.unstored());
+            }
+            let full = self.outbox.len() + unstored >= BATCH_RECORDS || self.outbox.bytes() >= BATCH_BYTES;
+            if full || !limit.contains(&now.0) {
                 break;
             }
         }
         self.gathered_at = now;
-        let share = BATCH_RECORDS / self.running.len().max(1);
+        // A full batch takes some too, or nothing would expire in a backlog. A failing one must not grow.
+        let room = if self.failures.0 == 0 { BATCH_RECORDS / 2 } else { 0 };
+        let share = room.div_ceil(self.running.len().max(1));
         for partition in self.running.values_mut() {
-            partition.expire(now, share.saturating_sub(partition.outbox().len()), &self.shop);
+            partition.expire(now, share, &self.shop, &mut self.outbox);
         }
         Ok(())
     }
@@ -148,6 +165,7 @@ impl<L: Log> Worker<L> {
     /// The broker checks our generation, not what we own, so a partition's output must go with it.
     fn release(&mut self, id: PartitionId) -> Result<()> {
         self.running.remove(&id);
+        self.outbox.forget(id);
         self.gate.retain(|held| held != id);
         match self.restoring.remove(&id) {
             Some(_) => self.log.close_state(id),
@@ -162,15 +180,19 @@ impl<L: Log> Worker<L> {
             self.failures.0 *= u32::from(!self.restoring.is_empty());
             return Ok(());
         }
-        let checkpoints = Vec::from_iter(busy.iter_mut().map(|(_, partition)| partition.seal(&self.shop)));
+        let checkpoints = Vec::from_iter(
+            busy.iter_mut().map(|(_, partition)| partition.seal(&self.shop, &mut self.outbox)),
+        );
         let offsets = Vec::from_iter(busy.iter().map(|(id, partition)| (**id, partition.next_offset)));
-        let records =
-            Vec::from_iter(busy.iter().flat_map(|(_, partition)| partition.outbox()).chain(&checkpoints));
-        let span = tracing::info_span!("commit", records = records.len(), partitions = offsets.len());
-        let outcome =
-            span.in_scope(|| self.shop.stats.time_commit(|| self.log.commit(&records, &offsets)))?;
+        let (count, records) = (
+            self.outbox.len() + checkpoints.len(),
+            self.outbox.records().chain(checkpoints.iter().map(Outgoing::lend)),
+        );
+        let span = tracing::info_span!("commit", records = count, partitions = offsets.len());
+        let outcome = span.in_scope(|| self.shop.stats.time_commit(|| self.log.commit(records, &offsets)))?;
         match outcome {
             Outcome::Committed => {
+                self.outbox.clear();
                 busy.iter_mut().for_each(|(_, partition)| self.shop.stats.commit(partition.committed()));
             }
             Outcome::Aborted(_) => {}
@@ -215,7 +237,7 @@ impl<L: Log> Worker<L> {
         let barriers =
             Vec::from_iter(self.restoring.values().filter_map(|restoration| restoration.barrier(now)));
         if !barriers.is_empty() {
-            let outcome = self.log.commit(&Vec::from_iter(&barriers), &[])?;
+            let outcome = self.log.commit(barriers.iter().map(Outgoing::lend), &[])?;
             if outcome == Outcome::Committed {
                 self.restoring.values_mut().for_each(|restoration| restoration.barrier_committed(now));
             }

@@ -193,7 +193,7 @@ fn atif_without_usage_is_estimated_and_a_bad_count_is_named() {
         json!([{"source": "user", "message": "x".repeat(400)}, {"source": "agent", "message": "Done."}]);
     let found = events(&trajectory(steps).to_string());
     assert!(matches!(&found[1].body, Body::LlmCall(call) if call.usage.input_tokens.0 == 100));
-    assert_eq!(found[1].labels["token_counts"], "estimated");
+    assert_eq!(found[1].labels.get("token_counts"), Some("estimated"));
     let found = outline(&ATIF.replace("61000", "\"61,000\""));
     assert!(found.iter().any(|line| line.starts_with("line 1: steps[6].metrics.prompt_tokens: expected")));
     assert!(found.contains(&"delegate c3".into()) && found.contains(&"call 3000".into()));

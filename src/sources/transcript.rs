@@ -140,7 +140,7 @@ impl Transcript {
         self.note("these messages have no usage, so sizes are estimated from their text");
         self.emit(Body::LlmCall(call));
         if let Some(Item::Event { event, .. }) = self.items.back_mut() {
-            event.labels.insert("token_counts".into(), "estimated".into());
+            event.labels.insert("token_counts", "estimated");
         }
     }
 

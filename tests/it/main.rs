@@ -6,6 +6,7 @@ mod access;
 mod analytics;
 mod api;
 mod avro;
+mod backlog;
 mod dashboard;
 mod deploy;
 mod doctor;

@@ -8,7 +8,7 @@ use rdkafka::{Offset as At, TopicPartitionList};
 use super::input::Source;
 use crate::codec::{self, BadRecord};
 use crate::kafka::dead_letter;
-use crate::kafka::log::{Incoming, Offset, Outgoing, Topic};
+use crate::kafka::log::{Incoming, Lent, Offset, Outgoing, Topic};
 use crate::observe::{Counter, Stats};
 use crate::sources::otlp::{self, Encoding, Settings};
 use crate::units::Timestamp;
@@ -66,9 +66,9 @@ impl Batch {
     }
 
     /// In order of time, since the Collector spreads one agent's spans over partitions.
-    pub fn records(&mut self) -> Vec<&Outgoing> {
+    pub fn records(&mut self) -> impl Iterator<Item = Lent<'_>> {
         self.output.sort_by_key(|(time, _)| (time.is_none(), *time));
-        self.output.iter().map(|(_, record)| record).collect()
+        self.output.iter().map(|(_, record)| record.lend())
     }
 
     pub fn offset_list(&self) -> Result<TopicPartitionList> {

@@ -75,15 +75,15 @@ impl Cluster {
         self.faults && self.rng.u8(..one_in) == 0
     }
 
-    pub fn append(&mut self, record: &Outgoing, transaction: Option<usize>) {
+    pub fn append(&mut self, record: Lent, transaction: Option<usize>) {
         let place = (record.topic, record.partition.unwrap_or(0));
         let log = self.logs.entry(place).or_default();
         let record = Incoming {
             partition: place.1,
             offset: log.len() as Offset,
             appended_at: Some(self.now),
-            key: record.key.clone(),
-            value: record.value.clone(),
+            key: record.key.map(Vec::from),
+            value: record.value.map(Vec::from),
             forwarded: record.headers.iter().any(|(name, _)| *name == FORWARDED),
         };
         log.push(Some(Entry { record, transaction }));
@@ -242,7 +242,7 @@ impl Log for Connection {
             return Ok(news);
         }
         let mut cluster = self.cluster.borrow_mut();
-        let millis = cluster.rng.i64(1..=wait.as_millis() as i64);
+        let millis = cluster.rng.i64(1..=wait.as_millis().max(1) as i64);
         cluster.pass(millis);
         let chosen = cluster.rng.usize(..self.inputs.len().max(1));
         let Some((&partition, (position, announced))) = self.inputs.iter_mut().nth(chosen) else {
@@ -267,7 +267,12 @@ impl Log for Connection {
         self.inputs.get_mut(&partition).map(|input| *input = (position, false)).is_some()
     }
 
-    fn commit(&mut self, records: &[&Outgoing], offsets: &[(PartitionId, Offset)]) -> Result<Outcome> {
+    fn commit<'a>(
+        &mut self,
+        records: impl Iterator<Item = Lent<'a>>,
+        offsets: &[(PartitionId, Offset)],
+    ) -> Result<Outcome> {
+        let records = Vec::from_iter(records);
         let cluster = &mut *self.cluster.borrow_mut();
         let (id, deadline) = (cluster.transactions.len(), cluster.now.plus_seconds(TRANSACTION_SECONDS));
         let open = Transaction {
@@ -282,7 +287,7 @@ impl Log for Connection {
         records
             .iter()
             .take(cut_short.unwrap_or(usize::MAX))
-            .for_each(|record| cluster.append(record, Some(id)));
+            .for_each(|record| cluster.append(*record, Some(id)));
         if cut_short.is_some() && cluster.rng.bool() {
             return Err(Killed.into());
         }

@@ -155,7 +155,7 @@ impl Simulation {
 
     fn run(mut self, workload: &Workload) -> Result<()> {
         for record in &workload.input {
-            self.cluster.borrow_mut().append(record, None);
+            self.cluster.borrow_mut().append(record.lend(), None);
             let steps = self.cluster.borrow_mut().rng.u8(..4);
             (0..steps).try_for_each(|_| self.step())?;
         }
