@@ -43,12 +43,13 @@ impl Telemetry {
             LogFormat::Json => lines.json().flatten_event(true).boxed(),
         };
         let traces = stats.map_or(Ok(None), |_| otlp::traces())?;
-        let metrics = stats.map_or(Ok(None), otlp::metrics)?;
         let spans = traces.as_ref().map(|provider| {
             let ours = Targets::new().with_target("rotwatch", LevelFilter::INFO);
             tracing_opentelemetry::layer().with_tracer(provider.tracer("rotwatch")).with_filter(ours)
         });
         tracing_subscriber::registry().with(lines.with_filter(filter)).with(spans).try_init()?;
+        // Only now, since exports begin at once and only the first failure is logged.
+        let metrics = stats.map_or(Ok(None), otlp::metrics)?;
         stats.iter().flat_map(|_| otlp::refusals()).for_each(|refusal| tracing::warn!("{refusal:#}"));
         Ok(Self { traces, metrics })
     }

@@ -305,7 +305,8 @@ fn another_protocol_is_refused_and_a_failing_receiver_is_logged_once() {
         assert_contains(&log, &format!("{name} is {protocol:?}, but rotwatch exports only http/protobuf"));
     }
     let before = receiver.requests().len();
-    let daemon = serve(&home, &[endpoint, ("OTEL_METRIC_EXPORT_INTERVAL", "50")]).ready();
+    // So short that the first export fails while the daemon is still starting.
+    let daemon = serve(&home, &[endpoint, ("OTEL_METRIC_EXPORT_INTERVAL", "1")]).ready();
     eventually("three exports", || (receiver.requests().len() >= before + 3).then_some(()));
     let log = daemon.log();
     let warnings = Vec::from_iter(log.lines().filter(|line| line.contains("can't export metrics")));
