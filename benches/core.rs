@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Real source code, as a tool would return it.
-const TEXT: &str = include_str!("../src/context/size.rs");
+const TEXT: &str = include_str!("../src/scoring/context/size.rs");
 
 fn event(number: u64, mut fields: Value) -> String {
     fields["agent_id"] = "coder-7".into();

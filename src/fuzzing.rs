@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::codec::{self, Encoding};
 use crate::config::Config;
-use crate::engine::{Applied, Engine, Restore, Rules};
-use crate::sources::{FIXED_TIME, Item, Reader};
+use crate::formats::codec::{self, Encoding};
+use crate::formats::item::Item;
+use crate::formats::reader::Reader;
+use crate::formats::transcripts::FIXED_TIME;
+use crate::scoring::engine::{Applied, Engine, Restore, Rules};
 
 static RULES: LazyLock<Arc<Rules>> =
     LazyLock::new(|| Config::load(None, []).and_then(|config| config.rules()).unwrap().into());
@@ -40,6 +42,8 @@ pub fn file(bytes: &[u8]) {
 /// Any name can be looked up, and one that reaches the hub's URL is plain.
 pub fn model_name(bytes: &[u8]) {
     let name = String::from_utf8_lossy(bytes);
-    crate::models::same(&name, "gpt-4o");
-    assert!(crate::hub::repository(&name).is_none_or(|repo| !repo.contains(['?', '#', '%', '@', '\\'])));
+    crate::scoring::models::same(&name, "gpt-4o");
+    assert!(
+        crate::http::hub::repository(&name).is_none_or(|repo| !repo.contains(['?', '#', '%', '@', '\\']))
+    );
 }

@@ -1,6 +1,6 @@
 //! Watches the context health of a fleet of LLM agents.
 //!
-//! Most people run the `rotwatch` command, which is [`run`]. To score events inside your own
+//! Most people run the `rotwatch` command, which is `run`. To score events inside your own
 //! program, use a [`Scorer`]:
 //!
 //! ```
@@ -16,60 +16,44 @@
 //! ```
 
 #![warn(missing_docs)]
+// Much of the core is there for the daemon, whose build still finds any dead code.
+#![cfg_attr(not(feature = "daemon"), allow(dead_code, unused_imports))]
 
-// In the order that an event meets them. A module imports only from its own group and those above.
+// Each module uses only those above it.
 
-// The vocabulary.
-mod event;
-mod labels;
-mod limits;
-mod report;
-mod settings;
-mod sketch;
-mod units;
+mod domain;
 
-// The core: no I/O and no clock.
-mod advice;
-mod census;
-mod context;
-mod digest;
-mod engine;
-mod health;
-mod models;
-mod policy;
+mod scoring;
 
-// Bytes and files into events.
-mod codec;
-mod files;
-mod sources;
+mod formats;
 
-// The edges.
-mod api;
-mod clock;
+mod library;
+
+#[cfg(feature = "daemon")]
 mod config;
-#[cfg(feature = "embeddings")]
-mod embeddings;
-mod finding;
-mod follow;
-mod history;
-mod hub;
-mod kafka;
-mod local_db;
-mod mcp;
-mod observe;
-mod standalone;
-mod trigger;
 
-// Wiring.
+#[cfg(feature = "daemon")]
+mod observe;
+
+#[cfg(feature = "daemon")]
+mod kafka;
+
+#[cfg(feature = "daemon")]
+mod store;
+
+#[cfg(feature = "daemon")]
+mod http;
+
+#[cfg(feature = "daemon")]
+mod runtime;
+
+#[cfg(feature = "daemon")]
 mod cli;
-mod daemon;
-mod doctor;
-mod embed;
-mod fleet;
 
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 
+#[cfg(feature = "daemon")]
 pub use cli::run;
-pub use embed::{Error, Event, Report, Scorer};
+pub use library::{Error, Event, Report, Scorer};

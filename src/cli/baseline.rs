@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::Format;
 use super::input::Inputs;
 use super::offline::Offline;
-use crate::codec::json;
 use crate::config::Config;
-use crate::report::Report;
-use crate::units::round;
+use crate::domain::report::Report;
+use crate::domain::units::round;
+use crate::formats::codec::json;
 
 type Measure = (&'static str, fn(&Report) -> Option<f64>);
 

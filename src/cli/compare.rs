@@ -11,7 +11,7 @@ use super::input::Inputs;
 use super::offline::Offline;
 use super::timeline::{printable, session_title};
 use crate::config::Config;
-use crate::report::{Action, Mode, Priority, Report, Signal};
+use crate::domain::report::{Action, Mode, Priority, Report, Signal};
 
 type Kind = (Signal, Action, Priority, Mode);
 

@@ -3,8 +3,8 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 
 use super::Format;
-use crate::codec::json;
 use crate::config::Layers;
+use crate::formats::codec::json;
 
 /// Print the settings in force, as TOML that loads again. Secrets are hidden
 #[derive(clap::Args)]

@@ -12,13 +12,16 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::timeline::printable;
-use crate::codec::json;
-use crate::engine::{Applied, Engine, Rules};
-use crate::event::Event;
-use crate::report::{Action, Mode, Priority, Recommendation, Report};
-use crate::sources::{FIXED_TIME, Item, Reader};
-use crate::units::{Tokens, hash};
-use crate::{files, limits};
+use crate::domain::event::Event;
+use crate::domain::limits;
+use crate::domain::report::{Action, Mode, Priority, Recommendation, Report};
+use crate::domain::units::{Tokens, hash};
+use crate::formats::codec::json;
+use crate::formats::files;
+use crate::formats::item::Item;
+use crate::formats::reader::Reader;
+use crate::formats::transcripts::FIXED_TIME;
+use crate::scoring::engine::{Applied, Engine, Rules};
 
 /// The events whose output reaches the model. At any other, advice would be used up unheard.
 const HEARD: &[&str] = &["PostToolUse", "PostToolUseFailure", "PreToolUse", "UserPromptSubmit"];

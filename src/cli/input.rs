@@ -11,10 +11,13 @@ use anyhow::{Context as _, Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::timeline::printable;
-use crate::event::{Body, Event};
-use crate::sources::{self, Item, Reader, avro_file, otlp};
-use crate::units::{Tokens, hash};
-use crate::{files, limits};
+use crate::domain::event::{Body, Event};
+use crate::domain::limits;
+use crate::domain::units::{Tokens, hash};
+use crate::formats::files;
+use crate::formats::item::{FOREIGN, Item};
+use crate::formats::reader::Reader;
+use crate::formats::{avro_file, otlp, transcripts};
 
 /// A job shorter than this shows no progress.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -100,7 +103,7 @@ fn put_parts_in_order(paths: &mut Vec<PathBuf>) {
     let (mut runs, mut ranked) = (HashMap::new(), Vec::new());
     for (position, path) in paths.drain(..).enumerate() {
         let stem = files::stem(&path);
-        let (run, part) = sources::continued(&stem);
+        let (run, part) = transcripts::continued(&stem);
         ranked.push((path.with_file_name(run), part, position, path));
     }
     for (run, _, position, _) in ranked.iter().filter(|(_, part, ..)| *part == 0) {
@@ -162,7 +165,7 @@ impl Reading<'_> {
                 }
             }
             if let Some([(line, why), ..]) = doubts.as_deref() {
-                self.say(Place { file, line: *line }, &format_args!("warning: {} ({why})", sources::FOREIGN));
+                self.say(Place { file, line: *line }, &format_args!("warning: {} ({why})", FOREIGN));
             }
         }
         self.bar.finish_and_clear();

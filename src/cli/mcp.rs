@@ -6,8 +6,8 @@ use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 
 use crate::config::Config;
-use crate::history::{SqliteReader, Store};
-use crate::mcp::{Reports, Tools};
+use crate::http::mcp::{Reports, Tools};
+use crate::store::{SqliteReader, Store};
 
 /// Run an MCP server on standard input and output, with which an agent checks its own context
 #[derive(clap::Args)]

@@ -138,7 +138,7 @@ fn prepare(file: Option<&Path>) -> Result<Config> {
 }
 
 #[cfg(feature = "embeddings")]
-use crate::embeddings::install as use_embeddings;
+use crate::runtime::embeddings::install as use_embeddings;
 
 #[cfg(not(feature = "embeddings"))]
 fn use_embeddings(_model: &str) -> Result<()> {

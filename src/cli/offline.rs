@@ -6,12 +6,12 @@ use anyhow::Result;
 
 use super::input::{Inputs, Place, Reading};
 use crate::config::Config;
-use crate::engine::{Applied, Engine, Rules};
-use crate::event::Event;
-use crate::hub::HuggingFace;
-use crate::report::Report;
-use crate::sources::FIXED_TIME;
-use crate::units::Timestamp;
+use crate::domain::event::Event;
+use crate::domain::report::Report;
+use crate::domain::units::Timestamp;
+use crate::formats::transcripts::FIXED_TIME;
+use crate::http::hub::HuggingFace;
+use crate::scoring::engine::{Applied, Engine, Rules};
 
 const UNSTORED: usize = 100_000;
 

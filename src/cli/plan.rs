@@ -8,10 +8,10 @@ use super::Format;
 use super::input::Inputs;
 use super::offline::Offline;
 use super::timeline::printable;
-use crate::advice::eviction;
 use crate::config::Config;
-use crate::event::Body;
-use crate::units::Tokens;
+use crate::domain::event::Body;
+use crate::domain::units::Tokens;
+use crate::scoring::advice::eviction;
 
 /// List what to drop from the context as a file leaves it, safest first
 #[derive(clap::Args)]

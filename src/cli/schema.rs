@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Format;
 use crate::config::Config;
-use crate::history::Ddl;
+use crate::store::Ddl;
 
 /// Print the SQL that makes the ClickHouse database. `serve` runs it by itself
 #[derive(clap::Args)]

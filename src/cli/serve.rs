@@ -4,8 +4,8 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::config::Config;
-use crate::daemon::{Daemon, Role};
 use crate::observe::{Stats, Telemetry};
+use crate::runtime::daemon::{Daemon, Role};
 
 /// Run the daemon: on Kafka and ClickHouse if kafka.brokers is set, or else on one SQLite file
 #[derive(clap::Args)]

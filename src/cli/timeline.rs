@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 
 use super::Format;
-use crate::codec::json;
-use crate::report::Report;
+use crate::domain::report::Report;
+use crate::formats::codec::json;
 
 pub struct Timeline {
     format: Format,

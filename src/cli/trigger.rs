@@ -9,17 +9,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::Format;
 use super::timeline::printable;
-use crate::clock;
-use crate::codec::json;
 use crate::config::{Config, Route, Secret};
-use crate::daemon::{patiently, stop_on_signals};
+use crate::domain::report::{Action, Priority};
+use crate::formats::codec::json;
 use crate::kafka::Cluster;
 use crate::kafka::registry::Registry;
 use crate::observe::Stats;
-use crate::policy::Scope;
-use crate::report::{Action, Priority};
-use crate::trigger::source::{Daemon, Source, Topics};
-use crate::trigger::{Courier, Desk, Endpoint, Notice, Store, Terms};
+use crate::observe::clock;
+use crate::runtime::daemon::{patiently, stop_on_signals};
+use crate::runtime::trigger::source::{Daemon, Source, Topics};
+use crate::runtime::trigger::{Courier, Desk, Endpoint, Notice, Store, Terms};
+use crate::scoring::policy::Scope;
 
 /// Call a webhook or a command for each trigger, and send back the result
 #[derive(clap::Args)]

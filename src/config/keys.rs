@@ -3,23 +3,19 @@
 use std::fmt;
 
 use anyhow::Result;
-use figment::Figment;
 use figment::error::Kind;
-use figment::providers::{Format, Serialized, Toml};
+use figment::providers::Serialized;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 use toml::{Table, Value};
 
 use super::{Config, Secret};
+use crate::scoring::settings::document::defaults;
 
 pub const PROPERTIES: &str = "kafka.properties";
 /// In the names of the Kafka properties that hold credentials.
 const SECRET_WORDS: &[&str] = &["password", "passphrase", "secret", "key.pem", "oauthbearer.config", "jaas"];
-
-pub fn defaults() -> Figment {
-    Figment::from(Toml::string(include_str!("../../config/default.toml")))
-}
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(Vec<Step>);

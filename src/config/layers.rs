@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use figment::Figment;
-use figment::error::Kind;
 use figment::providers::Serialized;
 use toml::{Table, Value};
 
 use super::Config;
 use super::keys::{self, Key, PROPERTIES};
-use crate::files::read_text;
+use crate::formats::files::read_text;
+use crate::scoring::settings::document::{defaults, describe, parse};
 
 const PREFIX: &str = "ROTWATCH_";
 
@@ -23,7 +23,7 @@ pub struct Layers {
 
 impl Layers {
     pub(super) fn new() -> Self {
-        Self { merged: keys::defaults(), files: BTreeMap::new() }
+        Self { merged: defaults(), files: BTreeMap::new() }
     }
 
     pub fn read(file: Option<&Path>, variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
@@ -93,15 +93,6 @@ impl Layers {
     }
 }
 
-/// The parser's own message would quote the line, which may hold a password.
-fn parse(text: &str) -> Result<Table> {
-    text.parse().map_err(|error: toml::de::Error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let line = before.split('\n').count();
-        anyhow!("line {line} isn't valid TOML: {}", error.message().replace('\n', "; "))
-    })
-}
-
 /// Kubernetes injects ROTWATCH_PORT and its like, so only `instance` goes without `__`.
 fn key_of(variable: &str) -> Option<Key> {
     let name = variable.strip_prefix(PREFIX).filter(|name| name.contains("__") || *name == "INSTANCE")?;
@@ -117,7 +108,7 @@ fn key_of(variable: &str) -> Option<Key> {
 /// a broker at `[::1]:9092` is left as it is. figment would read a short decimal as an `f32`.
 fn typed(key: &Key, text: &str) -> Option<Value> {
     let given = || serde_json::from_str::<Value>(text).ok();
-    match keys::defaults().extract_inner(&key.to_string()).ok()? {
+    match defaults().extract_inner(&key.to_string()).ok()? {
         Value::Integer(_) | Value::Float(_) => given().filter(|value| value.is_integer() || value.is_float()),
         Value::Boolean(_) => given().filter(Value::is_bool),
         Value::Array(_) => given().filter(Value::is_array),
@@ -134,19 +125,6 @@ fn flat(properties: Table) -> Table {
         value => vec![(name, value)],
     });
     entries.collect()
-}
-
-fn describe(error: figment::Error) -> anyhow::Error {
-    let source = error.metadata.as_ref().map_or(String::new(), |metadata| format!(" (in {})", metadata.name));
-    let problem = match error.kind {
-        // The usual message would quote the value, which may be a secret in the wrong place.
-        Kind::InvalidType(_, expected) => format!("expected {expected}"),
-        other => other.to_string(),
-    };
-    match error.path.join(".") {
-        key if key.is_empty() => anyhow!("bad configuration{source}: {problem}"),
-        key => anyhow!("bad setting {key}{source}: {problem}"),
-    }
 }
 
 /// A layer under the name that its errors should give.

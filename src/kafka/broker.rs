@@ -13,9 +13,9 @@ use super::clients::{Quiet, incoming, is_permanent, membership};
 use super::input::Input;
 use super::log::{Incoming, InputBounds, Lent, Log, Offset, Outcome, PartitionId, Polled, Position, Topic};
 use super::transactions::Transactions;
-use crate::clock;
+use crate::domain::units::Timestamp;
 use crate::observe::Pulse;
-use crate::units::Timestamp;
+use crate::observe::clock;
 
 /// Short, because partitions that are running wait meanwhile.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);

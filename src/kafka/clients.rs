@@ -13,8 +13,8 @@ use rdkafka::{ClientConfig, ClientContext, Message, Offset, Statistics, TopicPar
 
 use super::log::{FORWARDED, Incoming, Polled, Topic};
 use crate::config;
+use crate::domain::units::Timestamp;
 use crate::observe::Pulse;
-use crate::units::Timestamp;
 
 pub(super) type Settings<'a> = &'a [(&'a str, &'a str)];
 

@@ -1,7 +1,7 @@
 //! A record that can't be used, byte for byte, with its origin and the cause in its headers.
 
 use super::log::{Incoming, Lent, Outgoing, Topic};
-use crate::codec::{self, Encoding};
+use crate::formats::codec::{self, Encoding};
 
 pub const CAUSE: &str = "rotwatch-cause";
 pub const TOPIC: &str = "rotwatch-origin-topic";

@@ -15,10 +15,11 @@ use super::log::{Outcome, Outgoing, Topic};
 use super::registry::{Admission, Gate, Registry, framed_value};
 use super::transactions::Transactions;
 use super::{Cluster, dead_letter};
+use crate::domain::report::Report;
+use crate::domain::units::Timestamp;
+use crate::formats::codec;
+use crate::observe::clock;
 use crate::observe::{Condition, Pulse};
-use crate::report::Report;
-use crate::units::Timestamp;
-use crate::{clock, codec};
 
 const BATCH_BYTES: usize = 32 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);

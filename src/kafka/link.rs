@@ -8,7 +8,7 @@ use rdkafka::metadata::Metadata;
 
 use super::clients::Quiet;
 use super::{Cluster, Unready};
-use crate::finding::Finding;
+use crate::observe::finding::Finding;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::units::Timestamp;
+use crate::domain::units::Timestamp;
 
 pub type PartitionId = i32;
 pub type Offset = i64;

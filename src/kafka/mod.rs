@@ -31,7 +31,7 @@ pub use sender::EventSender;
 pub use topics::Unready;
 pub use worker::{Shop, Worker};
 
-use crate::event::Event;
+use crate::domain::event::Event;
 
 /// The partition that Java's default partitioner would give an agent's events.
 fn home_of(event: &Event, partitions: i32) -> i32 {

@@ -6,12 +6,12 @@ use super::log::{FORWARDED, Incoming, Offset, Outgoing, PartitionId, TRIGGER, To
 use super::outbox::Outbox;
 use super::registry::{Admission, Gate};
 use super::{Shop, dead_letter, home_of};
-use crate::codec::{self, Encoding};
-use crate::engine::{Engine, state};
-use crate::event::Event;
+use crate::domain::event::Event;
+use crate::domain::report::Report;
+use crate::domain::units::Timestamp;
+use crate::formats::codec::{self, Encoding};
 use crate::observe::{Counter, Tally};
-use crate::report::Report;
-use crate::units::Timestamp;
+use crate::scoring::engine::{Engine, state};
 
 /// Closes every transaction on a state partition, and says what the state there stands for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

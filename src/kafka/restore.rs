@@ -11,9 +11,9 @@ use anyhow::{Context as _, Result, bail, ensure};
 use super::Shop;
 use super::log::{Incoming, InputBounds, Outgoing, PartitionId, Position, Topic};
 use super::partition::{Checkpoint, Partition};
-use crate::engine::{Engine, Restore, state};
+use crate::domain::units::Timestamp;
 use crate::observe::Progress;
-use crate::units::Timestamp;
+use crate::scoring::engine::{Engine, Restore, state};
 
 /// Longer than a zombie's transaction can stay open.
 const BARRIER_PATIENCE_SECONDS: u32 = 30;

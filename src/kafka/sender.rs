@@ -8,8 +8,8 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::Cluster;
 use super::clients::Quiet;
-use crate::codec::Encoding;
-use crate::event::Event;
+use crate::domain::event::Event;
+use crate::formats::codec::Encoding;
 
 #[derive(Clone)]
 pub struct EventSender {

@@ -10,7 +10,7 @@ use super::Cluster;
 use super::clients::Quiet;
 use super::link::{Link, TIMEOUT};
 use super::log::Topic;
-use crate::finding::{Finding, Verdict};
+use crate::observe::finding::{Finding, Verdict};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unready {

@@ -11,10 +11,10 @@ use super::outbox::Outbox;
 use super::partition::Partition;
 use super::registry::{Gate, Schemas};
 use super::restore::Restoration;
-use crate::codec::Encoding;
-use crate::engine::Rules;
+use crate::domain::units::Timestamp;
+use crate::formats::codec::Encoding;
 use crate::observe::{Condition, Counter, Pulse, Stats};
-use crate::units::Timestamp;
+use crate::scoring::engine::Rules;
 
 /// These keep a transaction far inside its timeout, and its buffers small.
 const BATCH_RECORDS: usize = 20_000;

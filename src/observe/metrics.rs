@@ -3,9 +3,9 @@
 use super::histogram::Histogram;
 use super::vitals::Partitions;
 use super::{Condition, Counter, Stats};
-use crate::census::Source;
-use crate::clock;
-use crate::report::{Signal, Status};
+use crate::domain::report::{Signal, Status};
+use crate::observe::clock;
+use crate::scoring::fleet_metrics::Source;
 
 pub struct Metric {
     /// Without the prefix `rotwatch`, and without the suffixes that Prometheus wants.

@@ -1,5 +1,7 @@
 //! rotwatch's own logs, traces, metrics and health.
 
+pub mod clock;
+pub mod finding;
 mod histogram;
 mod metrics;
 mod otlp;

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use super::histogram::Histogram;
 use super::vitals::{Pulse, Vital};
-use crate::census::Sources;
-use crate::clock;
-use crate::engine::Applied;
-use crate::report::Report;
-use crate::units::{Timestamp, words};
+use crate::domain::report::Report;
+use crate::domain::units::{Timestamp, words};
+use crate::observe::clock;
+use crate::scoring::engine::Applied;
+use crate::scoring::fleet_metrics::Sources;
 
 /// Declares the counters, each with the help text of its metric.
 macro_rules! counters {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::units::words;
+use crate::domain::units::words;
 
 /// Every blocking call has a shorter deadline, so a loop this quiet is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(120);

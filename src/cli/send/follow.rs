@@ -11,12 +11,12 @@ use super::{Destination, Send};
 use crate::cli::input::unreadable;
 use crate::cli::timeline::printable;
 use crate::config::Config;
-use crate::daemon::{patiently, stop_on_signals};
-use crate::files;
-use crate::follow::{Batch, Follower};
+use crate::domain::units::hash;
+use crate::formats::files;
 use crate::kafka::Unready;
 use crate::observe::{Condition, Pulse, Stats};
-use crate::units::hash;
+use crate::runtime::daemon::{patiently, stop_on_signals};
+use crate::runtime::follow::{Batch, Follower};
 
 const POLL: Duration = Duration::from_millis(200);
 /// How long after a signal a batch that is under way may take to be confirmed.

@@ -6,12 +6,12 @@ use anyhow::Result;
 use rdkafka::{Offset as At, TopicPartitionList};
 
 use super::input::Source;
-use crate::codec::{self, BadRecord};
+use crate::domain::units::Timestamp;
+use crate::formats::codec::{self, BadRecord};
+use crate::formats::otlp::{self, Encoding, Settings};
 use crate::kafka::dead_letter;
 use crate::kafka::log::{Incoming, Lent, Offset, Outgoing, Topic};
 use crate::observe::{Counter, Stats};
-use crate::sources::otlp::{self, Encoding, Settings};
-use crate::units::Timestamp;
 
 /// These keep a transaction far inside its timeout.
 const MOST_RECORDS: usize = 10_000;

@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 use super::Cluster;
 use super::log::{Outcome, Topic};
 use super::transactions::Transactions;
+use crate::formats::otlp::Settings;
 use crate::observe::{Condition, Counter, Pulse, Stats};
-use crate::sources::otlp::Settings;
 use batch::Batch;
 use input::Input;
 

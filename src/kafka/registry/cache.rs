@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::Schemas;
-use crate::codec::{BadRecord, SchemaId, WriterSchema};
+use crate::formats::codec::{BadRecord, SchemaId, WriterSchema};
 
 /// A healthy registry answers within this, which saves reading records twice.
 const PATIENCE: Duration = Duration::from_millis(250);

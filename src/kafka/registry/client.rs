@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Settings;
+use super::SchemaRegistry;
 use crate::config::Secret;
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
@@ -50,7 +50,7 @@ struct Problem {
 }
 
 impl Client {
-    pub fn new(settings: &Settings) -> Result<Option<Self>> {
+    pub fn new(settings: &SchemaRegistry) -> Result<Option<Self>> {
         let Some(url) = settings.url.as_ref().map(|url| url.0.trim()).filter(|url| !url.is_empty()) else {
             return Ok(None);
         };
@@ -69,7 +69,8 @@ impl Client {
             reqwest::Client::builder().default_headers(headers).timeout(TIMEOUT).pool_max_idle_per_host(0);
         if let Some(path) = &settings.ca_file {
             let read = || {
-                let certificates = Certificate::from_pem_bundle(crate::files::read_text(path)?.as_bytes())?;
+                let certificates =
+                    Certificate::from_pem_bundle(crate::formats::files::read_text(path)?.as_bytes())?;
                 ensure!(!certificates.is_empty(), "it has no certificate in PEM form");
                 Ok(certificates)
             };
@@ -132,7 +133,7 @@ impl fmt::Display for Client {
     }
 }
 
-fn credentials(settings: &Settings) -> Result<Option<HeaderValue>> {
+fn credentials(settings: &SchemaRegistry) -> Result<Option<HeaderValue>> {
     let text = match (&settings.user, &settings.password, &settings.token) {
         (None, None, None) => return Ok(None),
         (None, None, Some(Secret(token))) => format!("Bearer {}", token.trim()),

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::codec::{SchemaId, WriterSchema, confluent};
+use crate::formats::codec::{SchemaId, WriterSchema, confluent};
 use crate::kafka::log::{Offset, PartitionId};
 
 pub trait Schemas: Send + Sync {

@@ -8,7 +8,6 @@ mod tests;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -21,8 +20,8 @@ pub use gate::{Admission, Gate, Schemas};
 
 use super::log::Topic;
 use super::{Cluster, Unready};
-use crate::codec::{self, BadRecord, Encoding, SchemaId, WriterSchema, confluent};
-use crate::config::Secret;
+use crate::config::SchemaRegistry;
+use crate::formats::codec::{self, BadRecord, Encoding, SchemaId, WriterSchema, confluent};
 use cache::{Cache, Found};
 use client::{Client, Failure};
 
@@ -33,18 +32,6 @@ const REFERENCES: usize = 100;
 const NO_SUBJECT: u32 = 40401;
 const NO_VERSION: u32 = 40402;
 const NO_SCHEMA: u32 = 40403;
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {
-    /// It may hold a password.
-    pub url: Option<Secret>,
-    pub user: Option<String>,
-    pub password: Option<Secret>,
-    pub token: Option<Secret>,
-    pub ca_file: Option<PathBuf>,
-    pub auto_register: bool,
-}
 
 #[derive(Clone)]
 pub struct Registry {
@@ -114,7 +101,7 @@ pub fn framed_value<'a>(message: &'a BorrowedMessage) -> Option<Cow<'a, [u8]>> {
 
 impl Registry {
     /// None if no registry is set.
-    pub fn new(settings: &Settings) -> Result<Option<Self>> {
+    pub fn new(settings: &SchemaRegistry) -> Result<Option<Self>> {
         let client = Client::new(settings)?;
         Ok(client.map(|client| Self { client, auto_register: settings.auto_register }))
     }

@@ -9,8 +9,8 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::Sabotage;
+use crate::domain::units::Timestamp;
 use crate::kafka::log::*;
-use crate::units::Timestamp;
 
 pub const PARTITIONS: i32 = 3;
 const TRANSACTION_SECONDS: u32 = 2;

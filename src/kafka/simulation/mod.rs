@@ -13,10 +13,10 @@ use super::log::{Outgoing, Topic};
 use super::partition::Checkpoint;
 use super::registry::Schemas;
 use super::{Shop, Worker, home_of};
-use crate::codec::{Encoding, SchemaId, WriterSchema, decode_event};
-use crate::engine::tests::{START, random_events, rules};
-use crate::engine::{Applied, Engine};
+use crate::formats::codec::{Encoding, SchemaId, WriterSchema, decode_event};
 use crate::observe::Stats;
+use crate::scoring::engine::tests::{START, random_events, rules};
+use crate::scoring::engine::{Applied, Engine};
 use cluster::{Cluster, Connection, Killed, PARTITIONS};
 
 const SCHEDULES: u64 = 2000;

@@ -1,0 +1,288 @@
+//! A simulated fleet for `demo`: some of it is sick, and all of it obeys the advice it gets.
+
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::domain::event::{
+    Body, Compacted, Event, Kind, LlmCall, NewChunk, Outcome, TaskStarted, ToolCall, Usage, Verdict,
+};
+use crate::domain::report::{Action, Mode, Priority, Recommendation, Report};
+use crate::domain::units::{TextHash, Timestamp, Tokens};
+use crate::scoring::digest;
+
+/// Calls in a session. Each habit shows itself well before the end.
+const SESSION_CALLS: u32 = 48;
+/// Calls that an agent takes to act on a trigger, so that the sickness can be seen.
+const REACTION_CALLS: u32 = 2;
+/// Fatigue takes hours, so one agent's first calls lie in the past, this far apart.
+const PAST_CALLS: u32 = 26;
+const PAST_CALL_SECONDS: u32 = 240;
+/// The sub-agent, and the agent that started it.
+const HELPER: (&str, &str) = ("explorer", "coder-1");
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Habit {
+    Steady,
+    Hoards,
+    Gorges,
+    Loops,
+    TrustsBadSources,
+    KeepsOldTasks,
+    Juggles,
+    Rereads,
+    Wanders,
+    UsesOldDocuments,
+    BuriesRequirements,
+    NeverRests,
+}
+
+const CAST: &[(&str, &str, &str, Habit)] = &[
+    ("coder", "platform", "claude-sonnet-4", Habit::Hoards),
+    (HELPER.0, "platform", "claude-haiku-3.5", Habit::Steady),
+    ("migrator", "platform", "gpt-4.1", Habit::NeverRests),
+    ("log-reader", "platform", "gpt-4o", Habit::Gorges),
+    ("test-fixer", "platform", "claude-sonnet-4-5", Habit::Loops),
+    ("refactorer", "platform", "claude-opus-4", Habit::Rereads),
+    ("researcher", "search", "gemini-2.5-pro", Habit::TrustsBadSources),
+    ("crawler", "search", "gpt-4.1", Habit::Wanders),
+    ("indexer", "search", "gpt-4.1-mini", Habit::Steady),
+    ("planner", "search", "claude-opus-4", Habit::BuriesRequirements),
+    ("reviewer", "payments", "o3", Habit::KeepsOldTasks),
+    ("support", "payments", "gpt-4o-mini", Habit::Juggles),
+    ("auditor", "payments", "claude-haiku-3.5", Habit::UsesOldDocuments),
+    ("reporter", "payments", "claude-sonnet-4", Habit::Steady),
+];
+
+pub struct Fleet {
+    agents: Vec<Agent>,
+    turn: usize,
+    rng: Rng,
+}
+
+struct Agent {
+    role: usize,
+    session: String,
+    calls: u32,
+    /// What its prompt holds.
+    chunks: Vec<NewChunk>,
+    cured: bool,
+    /// Advice, and the call at which to act on it.
+    due: Vec<(u32, Recommendation)>,
+}
+
+impl Fleet {
+    pub const SIZE: usize = CAST.len();
+
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        Self { agents: (0..Self::SIZE).map(|role| Agent::new(role, &mut rng)).collect(), turn: 0, rng }
+    }
+
+    /// The events of the next agent's turn.
+    pub fn step(&mut self, now: Timestamp) -> Vec<Event> {
+        let agent = &mut self.agents[self.turn];
+        self.turn = (self.turn + 1) % Self::SIZE;
+        let (name, team, _, habit) = CAST[agent.role];
+        let behind = if habit == Habit::NeverRests { PAST_CALLS.saturating_sub(agent.calls) } else { 0 };
+        let now = now.minus_seconds(behind * PAST_CALL_SECONDS);
+        let parent = (name == HELPER.0).then_some(HELPER.1);
+        let id = parent.map_or_else(|| format!("{name}-1"), |parent| format!("{parent}/{name}"));
+        let bodies = agent.turn(now, &mut self.rng);
+        let event = |body| Event {
+            session_id: Some(agent.session.clone()),
+            timestamp: Some(now),
+            agent_name: Some(name.into()),
+            labels: [("team", team)].into_iter().collect(),
+            parent_agent_id: parent.map(Into::into),
+            ..Event::new(id.clone(), body)
+        };
+        let events = bodies.into_iter().map(event).collect();
+        if agent.calls == SESSION_CALLS {
+            *agent = Agent::new(agent.role, &mut self.rng);
+        }
+        events
+    }
+
+    pub fn hear(&mut self, report: &Report) {
+        let addressed = |agent: &&mut Agent| report.session_id.as_ref() == Some(&agent.session);
+        if let Some(agent) =
+            self.agents.iter_mut().find(addressed).filter(|_| report.policy.mode == Mode::Enforce)
+        {
+            for advice in report.triggers().filter(|advice| advice.action != Action::PlanCompaction) {
+                let delay = if advice.priority == Priority::Critical { 0 } else { REACTION_CALLS };
+                agent.due.push((agent.calls + delay, advice.clone()));
+            }
+        }
+    }
+}
+
+impl Agent {
+    fn new(role: usize, rng: &mut Rng) -> Self {
+        Self {
+            role,
+            session: format!("s{:08x}", rng.u32(..)),
+            calls: 0,
+            chunks: Vec::new(),
+            cured: false,
+            due: Vec::new(),
+        }
+    }
+
+    fn size(&self) -> Tokens {
+        self.chunks.iter().map(|chunk| chunk.tokens).sum()
+    }
+
+    fn turn(&mut self, now: Timestamp, rng: &mut Rng) -> Vec<Body> {
+        let mut events = Vec::new();
+        if self.calls == 0 {
+            events.push(task("task-1", CAST[self.role].3));
+            events.push(self.add(NewChunk { kind: Kind::System, ..self.chunk("system", 3000) }));
+            events.push(self.add(NewChunk { kind: Kind::Task, ..self.chunk("task", 600) }));
+        }
+        while let Some(position) = self.due.iter().position(|(at, _)| *at <= self.calls) {
+            let (_, advice) = self.due.remove(position);
+            self.obey(&advice, now, &mut events);
+            events
+                .push(Body::RecommendationResult { recommendation_id: advice.id, result: Verdict::Applied });
+        }
+        self.calls += 1;
+        let usage = Usage {
+            input_tokens: self.size(),
+            cache_read_tokens: self.size().times(0.8),
+            output_tokens: Tokens(rng.u64(80..400)),
+            ..Usage::default()
+        };
+        let (model, call_id) = (Some(CAST[self.role].2.into()), Some(format!("call-{}", self.calls)));
+        events.push(Body::LlmCall(LlmCall { model, call_id, usage, ..LlmCall::default() }));
+        events.push(self.add(NewChunk { kind: Kind::Reply, ..self.chunk("reply", usage.output_tokens.0) }));
+        self.work(now, rng, &mut events);
+        if self.calls == SESSION_CALLS {
+            events.push(Body::SessionEnded { outcome: Some(Outcome::Success) });
+        }
+        events
+    }
+
+    fn work(&mut self, now: Timestamp, rng: &mut Rng, events: &mut Vec<Body>) {
+        let habit = if self.cured { Habit::Steady } else { CAST[self.role].3 };
+        let (call, document) = (self.calls, self.chunk("document", rng.u64(2500..4000)));
+        let fresh = |tool: &str| {
+            digest::tool_call(tool.into(), Some(&json!({ "page": call })), Some(&format!("page {call}")))
+        };
+        let event = match (habit, call) {
+            (Habit::Hoards, _) => self.result(fresh("read_file"), rng.u64(6000..10_000)),
+            (Habit::Gorges, _) => self.result(fresh("fetch_logs"), rng.u64(19_000..21_000)),
+            (Habit::Loops, 6..) => {
+                let test = digest::tool_call("run_tests".into(), Some(&json!({})), Some("1 failed"));
+                self.result(ToolCall { error: true, ..test }, 20)
+            }
+            (Habit::Rereads, 3 | 9 | 12) => {
+                let edition = (Some(TextHash::of("billing.py")), Some(TextHash::of(&call.to_string())));
+                self.add(NewChunk { source: edition.0, version: edition.1, tokens: Tokens(9000), ..document })
+            }
+            (Habit::TrustsBadSources, 4) => self.add(NewChunk { chunk_id: "forum-post".into(), ..document }),
+            (Habit::TrustsBadSources, 6 | 8) => self.add(NewChunk {
+                kind: Kind::Summary,
+                derived_from: vec!["forum-post".into()],
+                ..document
+            }),
+            (Habit::TrustsBadSources, 10) => Body::ChunkFlagged { chunk_id: "forum-post".into() },
+            (Habit::KeepsOldTasks, 14) => task("task-2", habit),
+            (Habit::Juggles, 15..) => {
+                self.add(NewChunk { task_id: Some(format!("ticket-{}", call % 2)), ..document })
+            }
+            (Habit::Wanders, 4..) => {
+                self.add(NewChunk { relevance: Some(if call > 16 { 0.0 } else { 1.0 }), ..document })
+            }
+            (Habit::UsesOldDocuments, 18..) => {
+                self.add(NewChunk { modified_at: Some(now.minus_seconds(7200)), ..document })
+            }
+            (Habit::BuriesRequirements, 10 | 11) => {
+                self.add(NewChunk { importance: Some(1.0), tokens: Tokens(800), ..document })
+            }
+            (Habit::BuriesRequirements, _) => self.result(fresh("search"), rng.u64(3000..4000)),
+            _ => self.result(fresh("search"), rng.u64(300..1500)),
+        };
+        events.push(event);
+    }
+
+    fn obey(&mut self, advice: &Recommendation, now: Timestamp, events: &mut Vec<Body>) {
+        let named = advice.evict.as_deref().or(advice.chunk_ids.as_deref()).unwrap_or_default().to_vec();
+        let taken = Vec::from_iter(self.chunks.extract_if(.., |chunk| named.contains(&chunk.chunk_id)));
+        match advice.action {
+            Action::CompactContext | Action::ImmediateContextReset | Action::SessionCheckpoint => {
+                self.due.retain(|(_, other)| other.action != advice.action);
+                events.push(Body::Compacted(Compacted {
+                    tokens_after: Some(self.size()),
+                    kept_chunk_ids: Some(self.chunks.iter().map(|chunk| chunk.chunk_id.clone()).collect()),
+                    recommendation_id: Some(advice.id.clone()),
+                }));
+                return;
+            }
+            Action::RestateAtEnd | Action::RefreshChunks => {
+                let renewed =
+                    |chunk: NewChunk| NewChunk { modified_at: chunk.modified_at.map(|_| now), ..chunk };
+                events.extend(taken.into_iter().map(|chunk| self.add(renewed(chunk))));
+            }
+            _ if named.is_empty() => {}
+            _ => events.push(Body::ChunksRemoved { chunk_ids: named }),
+        }
+        // Evicting the other tickets doesn't stop a juggler from juggling.
+        self.cured |= CAST[self.role].3 != Habit::Juggles || advice.action == Action::BreakIntoSubtasks;
+    }
+
+    fn chunk(&self, name: &str, tokens: u64) -> NewChunk {
+        NewChunk { chunk_id: format!("{name}-{}", self.calls), tokens: Tokens(tokens), ..NewChunk::default() }
+    }
+
+    fn add(&mut self, chunk: NewChunk) -> Body {
+        self.chunks.push(chunk.clone());
+        Body::Chunk(chunk)
+    }
+
+    fn result(&mut self, call: ToolCall, tokens: u64) -> Body {
+        let chunk = self.chunk("result", tokens);
+        let call = ToolCall { call_id: Some(chunk.chunk_id.clone()), result_tokens: chunk.tokens, ..call };
+        self.chunks.push(chunk);
+        Body::ToolCall(call)
+    }
+}
+
+fn task(id: &str, habit: Habit) -> Body {
+    Body::TaskStarted(TaskStarted {
+        task_id: id.into(),
+        lifetime_seconds: (habit != Habit::NeverRests).then_some(3600),
+        ..TaskStarted::default()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::domain::report::{Signal, Status};
+    use crate::scoring::engine::{Applied, Engine};
+
+    #[test]
+    fn every_detector_fires_within_a_minute_and_every_agent_recovers() {
+        for seed in 0..20 {
+            let mut engine = Engine::new(Config::with("").unwrap().rules().unwrap().into());
+            let (mut fleet, mut fired, mut closed) = (Fleet::new(seed), BTreeSet::new(), Vec::new());
+            for step in 0..Fleet::SIZE * SESSION_CALLS as usize {
+                let now = Timestamp(1_772_357_400_000 + step as i64 * 1000 / Fleet::SIZE as i64);
+                for event in fleet.step(now) {
+                    if let Applied::Reported(report) = engine.apply(&event, now, true).unwrap() {
+                        fleet.hear(&report);
+                        fired.extend(report.triggers().map(|advice| advice.signal));
+                        closed.extend(report.session.is_some().then_some((report.agent_id, report.status)));
+                    }
+                }
+            }
+            let silent = Vec::from_iter(Signal::ALL.iter().filter(|signal| !fired.contains(signal)));
+            assert!(silent.is_empty(), "seed {seed}: {silent:?}");
+            assert_eq!(closed.len(), Fleet::SIZE);
+            assert!(closed.iter().all(|(_, status)| *status <= Status::Degraded), "seed {seed}: {closed:?}");
+        }
+    }
+}

@@ -1,7 +1,0 @@
-//! The wall clock, which only the edges read.
-
-use crate::units::Timestamp;
-
-pub fn now() -> Timestamp {
-    Timestamp(jiff::Timestamp::now().as_millisecond())
-}

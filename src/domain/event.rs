@@ -1,0 +1,214 @@
+//! What agents tell us. An event holds no text: `digest` has made it sizes, hashes and sketches.
+
+use serde::{Serialize, Serializer};
+
+use crate::domain::labels::Labels;
+use crate::domain::sketch::Sketch;
+use crate::domain::units::{TextHash, Timestamp, Tokens, words};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Event {
+    #[serde(flatten)]
+    pub body: Body,
+    pub agent_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timestamp: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_agent_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+}
+
+impl Event {
+    pub fn new(agent_id: impl Into<String>, body: Body) -> Self {
+        Self {
+            body,
+            agent_id: agent_id.into(),
+            session_id: None,
+            timestamp: None,
+            event_id: None,
+            parent_agent_id: None,
+            agent_name: None,
+            trace_id: None,
+            labels: Labels::default(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    LlmCall(LlmCall),
+    ToolCall(ToolCall),
+    Chunk(NewChunk),
+    ChunksRemoved { chunk_ids: Vec<String> },
+    ChunkFlagged { chunk_id: String },
+    TaskStarted(TaskStarted),
+    Compacted(Compacted),
+    RecommendationResult { recommendation_id: String, result: Verdict },
+    SessionEnded { outcome: Option<Outcome> },
+}
+
+impl Body {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::LlmCall(_) => Cause::LlmCall,
+            Self::ToolCall(_) => Cause::ToolCall,
+            Self::Chunk(_) => Cause::Chunk,
+            Self::ChunksRemoved { .. } => Cause::ChunksRemoved,
+            Self::ChunkFlagged { .. } => Cause::ChunkFlagged,
+            Self::TaskStarted(_) => Cause::TaskStarted,
+            Self::Compacted(_) => Cause::Compacted,
+            Self::RecommendationResult { .. } => Cause::RecommendationResult,
+            Self::SessionEnded { .. } => Cause::SessionEnded,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct LlmCall {
+    pub model: Option<String>,
+    pub call_id: Option<String>,
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub context_window: Option<Tokens>,
+    #[serde(serialize_with = "bare")]
+    pub error: Option<String>,
+}
+
+/// In Avro, `error` is a union of three types, which an `Option` isn't allowed to fill.
+fn bare<S: Serializer>(error: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    match error {
+        Some(error) => serializer.serialize_str(error),
+        None => serializer.serialize_unit(),
+    }
+}
+
+impl LlmCall {
+    pub const OVERFLOW: &str = "context_overflow";
+
+    /// Gateways and agents emit all-zero frames for calls that never reached a model.
+    pub fn is_empty(&self) -> bool {
+        self.error.is_none() && self.usage == Usage::default()
+    }
+
+    pub fn gives_size(&self) -> bool {
+        self.error.is_none() && self.usage.input_tokens > Tokens::ZERO
+    }
+
+    pub fn overflowed(&self) -> bool {
+        self.error.as_deref() == Some(Self::OVERFLOW)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Usage {
+    /// The whole prompt, cached part included.
+    pub input_tokens: Tokens,
+    pub cache_read_tokens: Tokens,
+    pub cache_write_tokens: Tokens,
+    /// Reasoning included.
+    pub output_tokens: Tokens,
+    pub reasoning_tokens: Tokens,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct ToolCall {
+    pub tool: String,
+    pub call_id: Option<String>,
+    pub error: bool,
+    pub result_tokens: Tokens,
+    pub arguments_hash: Option<TextHash>,
+    pub result_hash: Option<TextHash>,
+    /// The file, or the part of one, that the result is a copy of.
+    pub source: Option<TextHash>,
+    pub sketch: Option<Sketch>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct NewChunk {
+    pub chunk_id: String,
+    pub tokens: Tokens,
+    pub kind: Kind,
+    pub relevance: Option<f64>,
+    pub task_id: Option<String>,
+    pub stage_id: Option<String>,
+    pub gated: bool,
+    pub modified_at: Option<Timestamp>,
+    pub importance: Option<f64>,
+    pub source: Option<TextHash>,
+    pub version: Option<TextHash>,
+    pub derived_from: Vec<String>,
+    pub text_hash: Option<TextHash>,
+    pub sketch: Option<Sketch>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct TaskStarted {
+    pub task_id: String,
+    pub stage_id: Option<String>,
+    pub lifetime_seconds: Option<u32>,
+    /// Of the description.
+    pub sketch: Option<Sketch>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Compacted {
+    pub tokens_after: Option<Tokens>,
+    pub kept_chunk_ids: Option<Vec<String>>,
+    pub recommendation_id: Option<String>,
+}
+
+words! {
+    #[derive(Default)]
+    Kind {
+        System = "system",
+        Task = "task",
+        Message = "message",
+        Reply = "reply",
+        ToolResult = "tool_result",
+        #[default]
+        Document = "document",
+        Summary = "summary",
+    }
+}
+
+impl Kind {
+    /// Never advised away, and by default kept through a compaction.
+    pub fn is_pinned(self) -> bool {
+        matches!(self, Self::System | Self::Task)
+    }
+}
+
+words! {
+    /// What became of a recommendation.
+    Verdict { Applied = "applied", Skipped = "skipped", Failed = "failed" }
+}
+
+words! {
+    Outcome { Success = "success", Failure = "failure" }
+}
+
+words! {
+    /// Why a report was written: an event's type, or expiry.
+    Cause {
+        LlmCall = "llm_call",
+        ToolCall = "tool_call",
+        Chunk = "chunk",
+        ChunksRemoved = "chunks_removed",
+        ChunkFlagged = "chunk_flagged",
+        TaskStarted = "task_started",
+        Compacted = "compacted",
+        RecommendationResult = "recommendation_result",
+        SessionEnded = "session_ended",
+        Expired = "expired",
+    }
+}

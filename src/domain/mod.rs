@@ -1,0 +1,8 @@
+//! The types that every layer shares: events in, reports out, and the units and limits of both.
+
+pub mod event;
+pub mod labels;
+pub mod limits;
+pub mod report;
+pub mod sketch;
+pub mod units;

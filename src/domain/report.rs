@@ -1,0 +1,305 @@
+//! What we tell users. Names and order match `schemas/avro/report.avsc`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wide::u8x16;
+
+use crate::domain::event::{Cause, Kind, Outcome, Verdict};
+use crate::domain::labels::Labels;
+use crate::domain::units::{Timestamp, Tokens, words};
+
+pub const SCHEMA_VERSION: i32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema_version: i32,
+    pub report_id: String,
+    pub sequence: u32,
+    pub timestamp: Timestamp,
+    pub cause: Cause,
+    pub agent_id: String,
+    pub session_id: Option<String>,
+    pub agent_name: Option<String>,
+    pub parent_agent_id: Option<String>,
+    pub task_id: Option<String>,
+    pub trace_id: Option<String>,
+    pub labels: Labels,
+    pub policy: AppliedPolicy,
+    pub health_score: f64,
+    pub status: Status,
+    pub limiting_signal: Option<Signal>,
+    pub model: ModelSummary,
+    pub context: ContextSummary,
+    pub window: WindowSummary,
+    pub capacity: Capacity,
+    pub quality: Quality,
+    pub patterns: Patterns,
+    pub recommendations: Vec<Recommendation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compaction: Option<Compaction>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<RecommendationResult>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<SessionSummary>,
+}
+
+impl Report {
+    pub fn triggers(&self) -> impl Iterator<Item = &Recommendation> {
+        self.recommendations.iter().filter(|advice| advice.trigger)
+    }
+}
+
+/// Whether JSON can hold a text with no escapes.
+pub fn is_plain_json(text: &str) -> bool {
+    let plain = |block: &[u8; 16]| {
+        let (bytes, all) = (u8x16::from_array(*block), u8x16::splat);
+        (bytes.min(all(0x1f)).simd_eq(bytes) | bytes.simd_eq(all(b'"')) | bytes.simd_eq(all(b'\\'))).none()
+    };
+    let text = text.as_bytes();
+    match (text.last_chunk(), text.len()) {
+        (Some(last), _) => plain(last) && text.as_chunks().0.iter().all(plain),
+        // Four looks cover a short text, some of it twice.
+        (None, length @ 4..) => {
+            let mut block = [0; 16];
+            for (four, at) in block.as_chunks_mut::<4>().0.iter_mut().zip([0, 4, 8, 12]) {
+                four.copy_from_slice(&text[at.min(length - 4)..][..4]);
+            }
+            plain(&block)
+        }
+        _ => text.iter().all(|byte| plain(&[*byte; 16])),
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AppliedPolicy {
+    pub name: String,
+    pub mode: Mode,
+    pub revision: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ModelSummary {
+    pub name: Option<String>,
+    pub profile: Option<String>,
+    pub context_window: Tokens,
+    pub window_source: WindowSource,
+    pub onset: Tokens,
+    pub danger_zone: Tokens,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ContextSummary {
+    pub tokens: Tokens,
+    pub projected_tokens: Tokens,
+    pub utilization: f64,
+    pub calls_until_full: Option<u32>,
+    pub generation: u32,
+    pub last_call_id: Option<String>,
+    pub tokens_by_kind: BTreeMap<Kind, Tokens>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct WindowSummary {
+    pub llm_calls: u32,
+    pub tool_calls: u32,
+    pub tool_errors: u32,
+    pub tokens_added: Tokens,
+    pub tokens_by_tool: BTreeMap<String, Tokens>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub score: u8,
+    pub retrieval_accuracy: Accuracy,
+    pub middle_content_risk: Level,
+    pub hallucination_risk: Level,
+    pub tool_call_burden: Level,
+    pub session_length_risk: Level,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Quality {
+    pub score: Option<f64>,
+    pub density: Option<f64>,
+    pub contamination_score: Option<f64>,
+    pub freshness: Option<f64>,
+    pub insufficient_context: bool,
+    pub coverage: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Patterns {
+    pub score: f64,
+    pub lost_in_middle: Option<f64>,
+    pub poisoning: Option<f64>,
+    pub distraction: Option<f64>,
+    pub confusion: Option<f64>,
+    pub clash: Option<f64>,
+    #[serde(rename = "loop")]
+    pub looping: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Recommendation {
+    pub id: String,
+    pub action: Action,
+    pub signal: Signal,
+    pub priority: Priority,
+    pub bucket: Bucket,
+    pub trigger: bool,
+    pub attempt: u32,
+    pub expires_at: Timestamp,
+    pub reason: String,
+    pub estimated_quality_gain: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_tokens: Option<Tokens>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evict: Option<Arc<[String]>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chunk_ids: Option<Arc<[String]>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Compaction {
+    pub inferred: bool,
+    /// The trigger before it, and the two figures that only a trigger has.
+    pub recommendation_id: Option<String>,
+    pub delay_seconds: Option<f64>,
+    pub predicted_gain: Option<f64>,
+    pub tokens_freed: Tokens,
+    pub actual_gain: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RecommendationResult {
+    pub recommendation_id: String,
+    pub result: Verdict,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SessionSummary {
+    pub started_at: Timestamp,
+    pub outcome: Option<Outcome>,
+    pub llm_calls: u32,
+    pub tool_calls: u32,
+    pub input_tokens: Tokens,
+    pub cache_read_tokens: Tokens,
+    pub cache_write_tokens: Tokens,
+    pub output_tokens: Tokens,
+    pub peak_tokens: Tokens,
+    pub lowest_score: f64,
+    pub compactions: u32,
+    pub overflows: u32,
+}
+
+words! {
+    #[derive(Default)]
+    Status {
+        #[default]
+        Healthy = "healthy",
+        Warning = "warning",
+        Degraded = "degraded",
+        Critical = "critical",
+    }
+}
+
+impl Status {
+    pub fn of(score: f64) -> Self {
+        match score {
+            ..=40.0 => Self::Critical,
+            ..=60.0 => Self::Degraded,
+            ..=80.0 => Self::Warning,
+            _ => Self::Healthy,
+        }
+    }
+}
+
+words! {
+    Signal {
+        Overflow = "overflow",
+        Degradation = "degradation",
+        Fatigue = "fatigue",
+        Thrash = "thrash",
+        Loop = "loop",
+        Contamination = "contamination",
+        Staleness = "staleness",
+        LostInMiddle = "lost_in_middle",
+        Poisoning = "poisoning",
+        Distraction = "distraction",
+        Confusion = "confusion",
+        Clash = "clash",
+    }
+}
+
+words! {
+    Action {
+        PlanCompaction = "plan_compaction",
+        CompactContext = "compact_context",
+        ImmediateContextReset = "immediate_context_reset",
+        TruncateContext = "truncate_context",
+        OffloadToMemory = "offload_to_memory",
+        BreakIntoSubtasks = "break_into_subtasks",
+        SessionCheckpoint = "session_checkpoint",
+        VerifyOutputs = "verify_outputs",
+        EvictChunks = "evict_chunks",
+        RefreshChunks = "refresh_chunks",
+        RestateAtEnd = "restate_at_end",
+        LimitToolOutput = "limit_tool_output",
+        BreakLoop = "break_loop",
+    }
+}
+
+impl Action {
+    pub fn bucket(self) -> Bucket {
+        use Action::*;
+        match self {
+            OffloadToMemory | SessionCheckpoint | RestateAtEnd => Bucket::Write,
+            EvictChunks | RefreshChunks | TruncateContext | VerifyOutputs | LimitToolOutput => Bucket::Select,
+            PlanCompaction | CompactContext => Bucket::Compress,
+            ImmediateContextReset | BreakIntoSubtasks | BreakLoop => Bucket::Isolate,
+        }
+    }
+}
+
+words! {
+    Priority { Low = "low", Medium = "medium", High = "high", Critical = "critical" }
+}
+
+words! {
+    Bucket { Write = "write", Select = "select", Compress = "compress", Isolate = "isolate" }
+}
+
+words! {
+    Level { Low = "low", Moderate = "moderate", High = "high", Critical = "critical" }
+}
+
+words! {
+    Accuracy { Excellent = "excellent", Good = "good", Degrading = "degrading", Poor = "poor" }
+}
+
+words! {
+    #[derive(Default)]
+    Mode {
+        #[default]
+        Enforce = "enforce",
+        Observe = "observe",
+    }
+}
+
+words! {
+    WindowSource {
+        Policy = "policy",
+        Flag = "flag",
+        Event = "event",
+        Config = "config",
+        Catalog = "catalog",
+        Hub = "hub",
+        Assumed = "assumed",
+    }
+}

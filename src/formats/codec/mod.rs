@@ -1,0 +1,137 @@
+//! Events and reports as bytes: JSON, or Avro as a single object or in Confluent's framing.
+
+pub mod avro;
+mod fields;
+pub mod json;
+pub mod json_stream;
+mod loose;
+mod printer;
+#[cfg(test)]
+mod tests;
+pub mod usage;
+mod value;
+
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+pub use avro::confluent::{self, SchemaId};
+pub use avro::{EVENT_SCHEMA, REPORT_SCHEMA, WriterSchema};
+pub use fields::call_error;
+pub use value::Field;
+
+use crate::domain::event::Event;
+use crate::domain::limits;
+use crate::domain::report::Report;
+use fields::Fields;
+use printer::Print as _;
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[cfg_attr(feature = "daemon", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Encoding {
+    Json,
+    Avro,
+    // Avro, after the id that a registry gave our schema.
+    #[serde(skip)]
+    #[cfg_attr(feature = "daemon", value(skip))]
+    Registered(u32),
+}
+
+/// Why a record can't be read.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{}{problem}", field.as_ref().map(|field| format!("{field}: ")).unwrap_or_default())]
+pub struct BadRecord {
+    pub field: Option<String>,
+    pub problem: String,
+}
+
+impl BadRecord {
+    pub fn new(problem: impl ToString) -> Self {
+        Self { field: None, problem: problem.to_string() }
+    }
+
+    pub fn at(field: impl Into<String>, problem: impl ToString) -> Self {
+        Self { field: Some(field.into()), problem: problem.to_string() }
+    }
+}
+
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Reads one event, telling the encoding from its first bytes.
+pub fn decode_event(bytes: &[u8]) -> Result<Event, BadRecord> {
+    decode_event_with(bytes, None)
+}
+
+/// `schema` is the one that the record names, if there is a registry to ask.
+pub fn decode_event_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Event, BadRecord> {
+    match (bytes, confluent::split(bytes)) {
+        ([0xc3, 0x01, ..], _) => avro::datum::event(avro::EVENT.datum(within_limit(bytes)?)?),
+        (_, Some((id, datum))) => schema.ok_or_else(|| no_registry(id))?.event(within_limit(datum)?),
+        (_, None) => decode_json_event(bytes),
+    }
+}
+
+fn no_registry(id: SchemaId) -> BadRecord {
+    BadRecord::new(format!("it is in Schema Registry framing, with id {id}: set schema_registry.url"))
+}
+
+pub fn decode_json_event(bytes: &[u8]) -> Result<Event, BadRecord> {
+    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    match within_limit(bytes)?.trim_ascii_start() {
+        [] => Err(BadRecord::new("the record is empty")),
+        [b'{', ..] => json::parse_with(bytes, |bytes| Ok(serde_json::from_slice::<Fields>(bytes)?.event()))?,
+        _ => Err(BadRecord::new("expected a JSON object")),
+    }
+}
+
+fn within_limit(bytes: &[u8]) -> Result<&[u8], BadRecord> {
+    let (size, limit) = (bytes.len(), limits::EVENT_BYTES);
+    if size > limit {
+        return Err(BadRecord::new(format!("the event has {size} bytes, and the limit is {limit}")));
+    }
+    Ok(bytes)
+}
+
+pub fn decode_report_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Report, BadRecord> {
+    match (bytes, confluent::split(bytes), schema) {
+        ([0xc3, 0x01, ..], ..) => avro::REPORT.read(avro::REPORT.datum(bytes)?),
+        (_, Some((_, datum)), Some(schema)) => schema.report(datum),
+        // A reader that wasn't told of the registry must not lose triggers. Bytes in any other
+        // schema won't fit ours to the end, with each of its words in place.
+        (_, Some((id, datum)), None) => avro::REPORT.read(datum).map_err(|_| no_registry(id)),
+        (_, None, _) => json::parse(bytes),
+    }
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn decode_report(bytes: &[u8]) -> Result<Report, BadRecord> {
+    decode_report_with(bytes, None)
+}
+
+impl Encoding {
+    pub fn event(self, event: &Event) -> Vec<u8> {
+        self.write(&avro::EVENT, event)
+    }
+
+    pub fn report(self, report: &Report) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(2048);
+        self.append_report(report, &mut bytes);
+        bytes
+    }
+
+    pub fn append_report(self, report: &Report, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Json => report.print(bytes),
+            _ => bytes.extend(self.write(&avro::REPORT, report)),
+        }
+    }
+
+    fn write(self, codec: &LazyLock<avro::Codec>, value: &impl Serialize) -> Vec<u8> {
+        match self {
+            Self::Json => json::print(value).into_bytes(),
+            Self::Avro => codec.write(codec.header.clone(), value),
+            Self::Registered(id) => codec.write(confluent::prefix(id), value),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Files of OTLP. Spans are written as they end, so a file is read whole and then put in order.
+
+use std::io::{self, BufRead, Cursor, Read};
+
+use super::{Encoding, Entry, Settings, map, protobuf};
+use crate::domain::event::Body;
+use crate::formats::codec::json_stream::Records;
+use crate::formats::codec::{BYTE_ORDER_MARK, BadRecord};
+use crate::formats::item::{Item, Items};
+
+/// How JSON begins, in lower case and without spaces, underscores and square brackets.
+const OPENINGS: &[&str] = &[
+    r#"{"resourcespans""#,
+    r#"{"resourcelogs""#,
+    r#"{"resourcemetrics""#,
+    r#"{"batches":{"resource""#,
+    r#"{"batches":{"scopespans""#,
+    r#"{"batches":{"instrumentationlibraryspans""#,
+    r#"{"batches":{"schemaurl""#,
+    r#"{"trace":{"resourcespans""#,
+];
+/// Past this much blank space, a file is taken to be something else.
+const MOST_PEEKED: usize = 4096;
+
+/// The items of `input`, which goes to `otherwise` if it isn't OTLP.
+pub fn read_or<'a, I: Iterator<Item = io::Result<Item>> + 'a>(
+    input: impl BufRead + 'a,
+    settings: &Settings,
+    otherwise: impl FnOnce(Box<dyn BufRead + 'a>) -> I,
+) -> Items<'a> {
+    let items = detect(input).and_then(|(layout, input)| match layout {
+        Some(layout) => Ok(Box::new(layout.read(input, settings)?.into_iter().map(Ok)) as Items),
+        None => Ok(Box::new(otherwise(Box::new(input)))),
+    });
+    items.unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Layout {
+    Json,
+    Protobuf,
+    /// The Collector's file exporter puts a length of four bytes before each request.
+    Framed,
+}
+
+/// The layout of `input` if it is OTLP, and all of `input`. It waits for no more bytes than it needs.
+fn detect(mut input: impl BufRead) -> io::Result<(Option<Layout>, impl BufRead)> {
+    let mut start = Vec::new();
+    let layout = loop {
+        let more = input.fill_buf()?;
+        let count = more.len().min(MOST_PEEKED);
+        start.extend(&more[..count]);
+        input.consume(count);
+        match Layout::of(&start) {
+            Err(TooEarly) if count > 0 && start.len() < MOST_PEEKED => {}
+            layout => break layout.unwrap_or(None),
+        }
+    };
+    Ok((layout, Cursor::new(start).chain(input)))
+}
+
+pub fn begins(start: &[u8]) -> bool {
+    matches!(Layout::of(&start[..start.len().min(MOST_PEEKED)]), Ok(Some(_)))
+}
+
+struct TooEarly;
+
+impl Layout {
+    fn of(start: &[u8]) -> Result<Option<Self>, TooEarly> {
+        if protobuf::may_begin(start) {
+            return Ok(Some(Self::Protobuf));
+        }
+        let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start);
+        let letters = text.iter().filter(|byte| !byte.is_ascii_whitespace() && !b"_[".contains(byte));
+        let letters = Vec::from_iter(letters.map(u8::to_ascii_lowercase));
+        match start {
+            [0..=8, _, _, _, protobuf::FIRST_FIELD, ..] => Ok(Some(Self::Framed)),
+            _ if OPENINGS.iter().any(|opening| letters.starts_with(opening.as_bytes())) => {
+                Ok(Some(Self::Json))
+            }
+            _ if OPENINGS.iter().any(|opening| opening.as_bytes().starts_with(&letters)) => Err(TooEarly),
+            [protobuf::FIRST_FIELD, ..]
+                if start.len() < protobuf::TELLING_BYTES && !start.ends_with(b"}\n") =>
+            {
+                Err(TooEarly)
+            }
+            _ if start.len() < 5 => Err(TooEarly),
+            _ => Ok(None),
+        }
+    }
+
+    /// In protobuf, an item's `line` is the number of its request.
+    fn read(self, mut input: impl BufRead, settings: &Settings) -> io::Result<Vec<Item>> {
+        let (mut found, mut bytes) = (Found::default(), Vec::new());
+        match self {
+            Self::Json => {
+                for record in Records::new(input) {
+                    let record = record?;
+                    match Encoding::Json.decode(&record.bytes) {
+                        Err(_) if record.cut_short && !found.entries.is_empty() => {
+                            found.unfinished(record.line)
+                        }
+                        request => found.add(record.line, request),
+                    }
+                }
+            }
+            Self::Protobuf => {
+                input.read_to_end(&mut bytes)?;
+                found.add(1, protobuf::decode(&bytes));
+            }
+            Self::Framed => {
+                input.read_to_end(&mut bytes)?;
+                let (mut rest, mut number) = (bytes.as_slice(), 1);
+                while let Some((length, after)) = rest.split_first_chunk()
+                    && let Some((request, after)) =
+                        after.split_at_checked(u32::from_be_bytes(*length) as usize)
+                {
+                    found.add(number, protobuf::decode(request));
+                    (rest, number) = (after, number + 1);
+                }
+                if !rest.is_empty() {
+                    found.unfinished(number);
+                }
+            }
+        }
+        Ok(found.into_items(settings))
+    }
+}
+
+#[derive(Default)]
+struct Found {
+    entries: Vec<Entry>,
+    /// One for each entry.
+    lines: Vec<usize>,
+    items: Vec<Item>,
+}
+
+impl Found {
+    fn add(&mut self, line: usize, request: Result<Vec<Entry>, BadRecord>) {
+        match request {
+            Ok(entries) => self.entries.extend(entries),
+            Err(why) => self.items.push(Item::Bad { line, why }),
+        }
+        self.lines.resize(self.entries.len(), line);
+    }
+
+    fn unfinished(&mut self, line: usize) {
+        self.items.push(Item::Note { line, text: "the last request is unfinished, and was left out".into() });
+    }
+
+    fn into_items(self, settings: &Settings) -> Vec<Item> {
+        let Self { entries, lines, mut items } = self;
+        let mapped = map(&entries, settings);
+        let mut note = |text: String| items.push(Item::Note { line: 1, text });
+        if mapped.unrelated > 0 {
+            let (unrelated, all) = (mapped.unrelated, entries.len());
+            note(format!("{unrelated} of {all} spans and log records are unrelated or repeat another"));
+        }
+        if !mapped.events.iter().any(|(_, event)| matches!(event.body, Body::LlmCall(_))) {
+            note("this telemetry has no model call with token counts".into());
+        }
+        let bad = mapped.rejected.into_iter().map(|(at, why)| Item::Bad { line: lines[at], why });
+        let events =
+            mapped.events.into_iter().map(|(at, event)| Item::Event { line: lines[at], event: event.into() });
+        items.into_iter().chain(bad).chain(events).collect()
+    }
+}

@@ -1,0 +1,103 @@
+//! Reads a file that is still being written, and gives each event a key that is the same at every reading.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed as hash_from;
+
+use super::{Kind, Reader};
+use crate::domain::event::{Body, Event};
+use crate::domain::units::hash;
+use crate::formats::codec::json_stream::Progress;
+use crate::formats::item::{FOREIGN, Item};
+
+pub struct Live {
+    /// Each event with its key. Keys are stored, so the way to them must not change.
+    pub items: VecDeque<(u64, Item)>,
+    reader: Reader<io::Empty>,
+    progress: Progress,
+    /// A hash of every record so far.
+    history: u64,
+    /// How often each event has come, since a file may rightly say one thing twice.
+    repeats: HashMap<u64, u64>,
+}
+
+impl Live {
+    pub fn new(name: &str) -> Self {
+        Self {
+            items: VecDeque::new(),
+            reader: Reader::new(io::empty(), name),
+            progress: Progress::default(),
+            history: 0,
+            repeats: HashMap::new(),
+        }
+    }
+
+    pub fn is_transcript(&self) -> bool {
+        matches!(self.reader.kind, Kind::Transcript(_))
+    }
+
+    /// Reads the whole records in `bytes`. Returns how many bytes they took; the rest must come again.
+    pub fn take(&mut self, bytes: &[u8]) -> usize {
+        let (records, used) = self.progress.whole_records(bytes);
+        for record in records {
+            let text = hash_from(&record.bytes, 0);
+            self.history = hash_from(&text.to_le_bytes(), self.history);
+            Reader::take(&mut self.reader, record);
+            self.gather(text);
+        }
+        used
+    }
+
+    /// Lets go of whatever was waiting for a later record.
+    pub fn finish(&mut self) {
+        match &mut self.reader.kind {
+            Kind::Undecided(waiting) if !waiting.is_empty() => {
+                let (line, text) = (waiting[0].line, FOREIGN.to_owned());
+                self.items.push_back((0, Item::Note { line, text }));
+            }
+            Kind::Transcript(format) => format.finish(&mut self.reader.transcript),
+            _ => {}
+        }
+        self.gather(self.history);
+    }
+
+    fn gather(&mut self, text: u64) {
+        let is_transcript = self.is_transcript();
+        for mut item in self.reader.transcript.items.drain(..) {
+            let mut key = 0;
+            if let Item::Event { event, .. } = &mut item {
+                let likeness = match (&event.timestamp, &event.event_id) {
+                    _ if is_transcript => likeness(event, &self.reader.transcript.part),
+                    // Nothing but its place tells such a line from one like it in the next file.
+                    (None, None) => self.history,
+                    _ => text,
+                };
+                let repeats = self.repeats.entry(likeness).or_default();
+                key = hash_from(&repeats.to_le_bytes(), likeness);
+                *repeats += 1;
+                if is_transcript || event.event_id.is_none() {
+                    event.event_id = Some(format!("{key:016x}"));
+                }
+            }
+            self.items.push_back((key, item));
+        }
+    }
+}
+
+/// Leaves out sketches and places in the file, which an upgrade or a rewrite may change.
+fn likeness(event: &Event, part: &str) -> u64 {
+    let (id, size, output) = match &event.body {
+        Body::LlmCall(call) => {
+            (call.call_id.as_deref(), call.usage.input_tokens.0, call.usage.output_tokens.0)
+        }
+        Body::ToolCall(call) => (call.call_id.as_deref(), call.result_tokens.0, 0),
+        Body::Chunk(chunk) => (Some(chunk.chunk_id.as_str()), chunk.tokens.0, 0),
+        // In a run with no times, nothing else tells it from the one in the file before.
+        Body::Compacted(_) => (Some(part), 0, 0),
+        _ => (None, 0, 0),
+    };
+    let (agent, session) = (&event.agent_id, event.session_id.as_deref().unwrap_or_default());
+    let (at, cause, id) = (event.timestamp.unwrap_or_default().0, event.body.cause(), id.unwrap_or_default());
+    hash(&format!("{agent}\n{session}\n{at}\n{cause}\n{id}\n{size}\n{output}"))
+}

@@ -1,0 +1,23 @@
+//! The transcripts that agents write, each read into events.
+
+mod atif;
+mod claude_code;
+pub mod codex;
+mod messages;
+pub mod transcript;
+
+use serde_json::Value;
+
+pub use atif::continued;
+pub use transcript::{FIXED_TIME, Format, Transcript};
+
+/// Gives a reader if a record is in its format.
+type Detector = fn(&Value) -> Option<Box<dyn Format>>;
+
+/// To add a transcript format, write its reader and list it here.
+const FORMATS: &[Detector] = &[atif::detect, codex::detect, messages::detect, claude_code::detect];
+
+/// A reader for the format that `record` is in.
+pub fn detect(record: &Value) -> Option<Box<dyn Format>> {
+    FORMATS.iter().find_map(|detect| detect(record))
+}

@@ -1,0 +1,139 @@
+//! Query parameters: how each is described, and how it is read.
+
+use crate::domain::limits;
+use crate::domain::units::Timestamp;
+use crate::observe::clock;
+use crate::store::Selection;
+
+pub const MOST_ROWS: usize = 1000;
+
+pub struct Parameter {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub shape: Shape,
+    read: fn(&mut Selection, String) -> Result<(), String>,
+}
+
+#[derive(PartialEq)]
+pub enum Shape {
+    Text,
+    /// May be given more than once.
+    List,
+    Count,
+}
+
+/// A parameter that sets the field of its name: to its text, or to what `read` makes of that.
+macro_rules! parameter {
+    ($name:ident, $about:literal) => {
+        parameter!($name, $about, Text, |text| Ok::<_, String>(Some(text)))
+    };
+    ($name:ident, $about:literal, $shape:ident, $read:expr) => {
+        Parameter {
+            name: stringify!($name),
+            about: $about,
+            shape: Shape::$shape,
+            read: |selection, text| $read(text).map(|value| selection.$name = value),
+        }
+    };
+}
+
+pub const IDS: &[Parameter] = &[
+    parameter!(agent_id, "Only this agent. It overrides an id in the path, where `.` and `..` can't go."),
+    parameter!(session_id, "Only this session. Empty for events that named none."),
+];
+
+pub const FILTERS: &[Parameter] = &[
+    parameter!(agent_name, "Only agents of this kind."),
+    parameter!(model, "Only this model, as its events spell it."),
+    parameter!(search, "Part of an agent's id or name, or of a session's id. ASCII case is ignored."),
+    Parameter {
+        name: "label",
+        about: "`key=value`. Repeat it to require more.",
+        shape: Shape::List,
+        read: label,
+    },
+];
+
+pub const STANDING: &[Parameter] = &[
+    parameter!(parent_agent_id, "Only this agent's sub-agents."),
+    parameter!(
+        state,
+        "`live` (the default): not ended, and heard from in the last 15 minutes or since `since`. Or `ended`, or `all`.",
+        Text,
+        |text: String| text.parse()
+    ),
+    Parameter {
+        name: "status",
+        about: "`healthy`, `warning`, `degraded` or `critical`. Repeat it, or use commas, to allow more.",
+        shape: Shape::List,
+        read: status,
+    },
+];
+
+pub const RANGE: &[Parameter] = &[
+    parameter!(
+        since,
+        "From this time: RFC 3339, epoch seconds or milliseconds, or an age such as `15m`.",
+        Text,
+        time
+    ),
+    parameter!(until, "Before this time, written as `since` is.", Text, time),
+];
+
+pub const PAGING: &[Parameter] = &[
+    parameter!(limit, "The most rows on a page. The default is 100.", Count, limit),
+    parameter!(cursor, "The `next_cursor` of the page before."),
+];
+
+/// An unknown name is an error, or a misspelled filter would pass for one that matched everything.
+pub fn read(given: Vec<(String, String)>, known: &[&Parameter]) -> Result<Selection, String> {
+    let (mut selection, mut seen) = (Selection::default(), Vec::new());
+    for (name, text) in given {
+        let Some(parameter) = known.iter().find(|parameter| parameter.name == name) else {
+            let names = Vec::from_iter(known.iter().map(|parameter| parameter.name));
+            let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+            return Err(format!("there is no parameter {name:?}; this route takes {names}"));
+        };
+        if parameter.shape != Shape::List && seen.contains(&name) {
+            return Err(format!("{name}: give it only once"));
+        }
+        (parameter.read)(&mut selection, text).map_err(|why| format!("{name}: {why}"))?;
+        seen.push(name);
+    }
+    if selection.since.zip(selection.until).is_some_and(|(since, until)| since > until) {
+        return Err("since: expected a time before until".into());
+    }
+    Ok(selection)
+}
+
+fn label(selection: &mut Selection, pair: String) -> Result<(), String> {
+    if !pair.contains('=') {
+        return Err("expected key=value, such as team=search".into());
+    }
+    if selection.labels.len() == limits::LABELS {
+        return Err(format!("give at most {}", limits::LABELS));
+    }
+    selection.labels.push(pair);
+    Ok(())
+}
+
+fn status(selection: &mut Selection, words: String) -> Result<(), String> {
+    words.split(',').try_for_each(|word| word.parse().map(|status| selection.statuses.push(status)))
+}
+
+fn limit(text: String) -> Result<Option<usize>, String> {
+    let limit = text.parse().ok().filter(|limit| (1..=MOST_ROWS).contains(limit));
+    limit.map(Some).ok_or_else(|| format!("expected a number from 1 to {MOST_ROWS}"))
+}
+
+fn time(text: String) -> Result<Option<Timestamp>, String> {
+    let age = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(|(unit, seconds)| {
+        Some(text.strip_suffix(unit)?.parse::<u32>().ok()?.saturating_mul(seconds))
+    });
+    match age {
+        Some(seconds) => Ok(Some(clock::now().minus_seconds(seconds).max(Timestamp(0)))),
+        None => {
+            text.parse().map(Some).map_err(|why| format!("{why}; or an age such as 15m. A + is %2B in a URL"))
+        }
+    }
+}

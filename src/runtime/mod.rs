@@ -1,0 +1,9 @@
+//! The long-running processes, each of which joins the layers below it.
+
+pub mod daemon;
+#[cfg(feature = "embeddings")]
+pub mod embeddings;
+pub mod follow;
+pub mod history;
+pub mod standalone;
+pub mod trigger;

@@ -1,0 +1,145 @@
+//! The runtime with no servers: the same engine, with a SQLite transaction in place of Kafka's.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+use crate::domain::report::Report;
+use crate::http::ingest::{Batch, Inbox, Request};
+use crate::observe::clock;
+use crate::observe::{Condition, Counter, Pulse, Stats, Tally};
+use crate::scoring::engine::{Engine, Rules};
+use crate::store::STATS_INTERVAL;
+use crate::store::sqlite::Database;
+
+const TICK: Duration = Duration::from_millis(200);
+/// Requests that wait together share a transaction, and its flush to disk.
+const REQUESTS_AT_ONCE: usize = 256;
+const EXPIRED_AT_ONCE: usize = 20_000;
+
+pub struct Standalone {
+    config: Config,
+    rules: Arc<Rules>,
+    engine: Engine,
+    database: Database,
+    requests: Receiver<Request>,
+    committed: broadcast::Sender<Arc<Report>>,
+    stats: Arc<Stats>,
+    pulse: Arc<Pulse>,
+}
+
+impl Standalone {
+    pub fn open(
+        config: &Config,
+        rules: Arc<Rules>,
+        stats: Arc<Stats>,
+        committed: broadcast::Sender<Arc<Report>>,
+    ) -> Result<(Self, Inbox)> {
+        let path = &config.standalone.path;
+        let database = Database::open(path)?;
+        let engine =
+            restore(&database, &rules).with_context(|| format!("can't restore from {}", path.display()))?;
+        tracing::info!(file = %path.display(), sessions = engine.session_count(), "running standalone");
+        let (inbox, requests) = mpsc::channel();
+        let pulse = stats.pulse("standalone", true);
+        pulse.beat(Condition::Working);
+        Ok((
+            Self { config: config.clone(), rules, engine, database, requests, committed, stats, pulse },
+            Inbox(inbox),
+        ))
+    }
+
+    /// Blocks until stopped.
+    pub fn run(mut self, instance: &str, stop: &CancellationToken) -> Result<()> {
+        let (mut tidied, mut failure) = (Instant::now(), None);
+        self.tidy(instance);
+        while !stop.is_cancelled() {
+            let first = match self.requests.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Disconnected) => break,
+                first => first.ok(),
+            };
+            let waiting = first.into_iter().chain(self.requests.try_iter()).take(REQUESTS_AT_ONCE);
+            let (batches, replies): (Vec<_>, Vec<_>) = waiting.unzip();
+            match self.score(&batches) {
+                Ok(refusals) => {
+                    failure = failure.filter(|_| replies.is_empty());
+                    replies
+                        .into_iter()
+                        .zip(refusals)
+                        .for_each(|(reply, refused)| _ = reply.send(Ok(refused)));
+                }
+                Err(error) => {
+                    let cause = format!(
+                        "can't write to {} (is its disk full?): {error}",
+                        self.config.standalone.path.display()
+                    );
+                    replies.into_iter().for_each(|reply| _ = reply.send(Err(cause.clone())));
+                    failure = Some(cause);
+                    self.stats.add(Counter::Aborts, 1);
+                    // Memory has run ahead of the file, and the events will be sent again.
+                    self.engine = restore(&self.database, &self.rules)?;
+                }
+            }
+            self.pulse.set_sessions(self.engine.session_count());
+            if tidied.elapsed() >= STATS_INTERVAL {
+                tidied = Instant::now();
+                // With no traffic, as behind a readiness probe, this is the write that shows recovery.
+                let written = self.tidy(instance);
+                failure = failure.filter(|_| !written);
+            }
+            match &failure {
+                Some(cause) => self.pulse.stall(cause),
+                None => self.pulse.beat(Condition::Working),
+            }
+        }
+        self.tidy(instance);
+        Ok(())
+    }
+
+    /// One transaction. Returns each batch's refusals.
+    fn score(&mut self, batches: &[Batch]) -> Result<Vec<Vec<(usize, String)>>> {
+        let (now, mut tally) = (clock::now(), Tally::default());
+        let mut reports = self.engine.expire(now, EXPIRED_AT_ONCE);
+        let mut refusals = vec![Vec::new(); batches.len()];
+        for ((events, since), refused) in batches.iter().zip(&mut refusals) {
+            for (position, event) in events.iter().enumerate() {
+                let room = self.engine.session_count() < self.config.limits.agents.get();
+                match self.engine.apply(event, now, room) {
+                    Ok(applied) => reports.extend(tally.applied(applied, *since)),
+                    Err(refusal) => refused.push((position, refusal.to_string())),
+                }
+            }
+        }
+        let changes = self.engine.take_changes();
+        if !changes.is_empty() {
+            let _span = tracing::info_span!("commit", records = changes.len() + reports.len()).entered();
+            self.stats.time_commit(|| self.database.commit(&changes, &reports, now))?;
+            tally.add(Counter::Commits);
+        }
+        for report in reports {
+            tally.report(&report);
+            _ = self.committed.send(report.into());
+        }
+        self.stats.commit(tally);
+        self.engine.census.publish();
+        Ok(refusals)
+    }
+
+    /// Returns whether the file could be written.
+    fn tidy(&self, instance: &str) -> bool {
+        let pruned = self.database.prune(clock::now(), self.config.history);
+        let tidied = pruned.and_then(|()| self.database.store_stats(instance, self.stats.snapshot()));
+        tidied.inspect_err(|error| tracing::warn!("can't prune history or store stats: {error}")).is_ok()
+    }
+}
+
+fn restore(database: &Database, rules: &Arc<Rules>) -> Result<Engine> {
+    let mut engine = Engine::restore(Arc::clone(rules), database.state()?)?;
+    engine.census.publish();
+    Ok(engine)
+}

@@ -1,0 +1,320 @@
+//! Decides which triggers are delivered, and when. No I/O and no clock.
+//!
+//! `Session` and all that it holds are stored: add fields with defaults, and never rename one.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::order::{Call, Notice, Order, Outcome, Receipt, Word};
+use crate::domain::event::Verdict;
+use crate::domain::report::{Action, Mode, Priority, Report};
+use crate::domain::units::Timestamp;
+use crate::scoring::policy::Scope;
+
+/// Calls under way to one endpoint. An endpoint that hangs uses up only its own.
+const CALLS_AT_ONCE: usize = 16;
+
+pub struct Terms {
+    /// Empty for all.
+    pub actions: Vec<Action>,
+    pub min_priority: Priority,
+    /// What each endpoint takes. The first that fits gets the call.
+    pub routes: Vec<Scope>,
+    pub max_per_minute: usize,
+    pub tries: u32,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// Only sessions with a recent trigger, by the start of their reports' ids.
+    pub sessions: BTreeMap<String, Session>,
+    /// When the calls that count against the cap began.
+    pub calls: Vec<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Session {
+    /// Of the latest report, so that one that is read again does nothing.
+    sequence: u32,
+    generation: u32,
+    waiting: Vec<Order>,
+    calling: Option<Order>,
+    claim: Option<Claim>,
+    unsent: Vec<Receipt>,
+    /// After this, any trigger that is read again has expired.
+    keep_until: Timestamp,
+}
+
+/// This generation's one compaction.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Claim {
+    id: String,
+    attempt: u32,
+    until: Timestamp,
+    /// No answer came, so the `failed` that we send doesn't show that nothing happened.
+    doubtful: bool,
+}
+
+pub struct Desk {
+    terms: Terms,
+    pub memory: Memory,
+    /// Sessions to be stored. That must happen before any call that `start` gave is made.
+    pub changed: BTreeSet<String>,
+    pub notices: Vec<Notice>,
+    /// Calls under way, by route.
+    busy: Vec<usize>,
+    /// The route and start of each call that counts against the cap and has had no answer.
+    unanswered: Vec<(usize, Timestamp)>,
+}
+
+impl Terms {
+    fn route(&self, report: &Report) -> Option<usize> {
+        let (name, model) = (report.agent_name.as_deref(), report.model.name.as_deref());
+        self.routes.iter().position(|scope| scope.covers(&report.labels, name, model))
+    }
+}
+
+impl Desk {
+    pub fn new(terms: Terms, memory: Memory) -> Self {
+        let busy = vec![0; terms.routes.len()];
+        let mut desk = Self {
+            terms,
+            memory,
+            changed: BTreeSet::new(),
+            notices: Vec::new(),
+            busy,
+            unanswered: Vec::new(),
+        };
+        for (name, session) in &mut desk.memory.sessions {
+            // It has most likely arrived, so it isn't made again and its claim stands.
+            if let Some(order) = session.calling.take() {
+                desk.notices.push(order.notice(Word::Unknown, "trigger was stopped during the call"));
+                desk.changed.insert(name.clone());
+            }
+        }
+        desk
+    }
+
+    pub fn read(&mut self, report: &Report, now: Timestamp) {
+        let name = report.report_id.rsplit_once('-').map_or(&*report.report_id, |(session, _)| session);
+        if let Some(session) = self.memory.sessions.get_mut(name) {
+            if report.sequence <= session.sequence {
+                return;
+            }
+            session.follow(report, now, &mut self.notices);
+            self.changed.insert(name.to_owned());
+        }
+        for advice in report.triggers() {
+            let Terms { actions, min_priority, .. } = &self.terms;
+            if advice.priority < *min_priority || !(actions.is_empty() || actions.contains(&advice.action)) {
+                continue;
+            }
+            let order = Order::new(report, advice, now);
+            // These get no result: the control group and backfills must be left as they are.
+            let passed_over = match self.terms.route(report) {
+                _ if report.policy.mode == Mode::Observe => Some("the session is only observed"),
+                _ if order.deadline <= now => Some("it has expired"),
+                None => Some("no route matches"),
+                Some(_) => None,
+            };
+            if let Some(why) = passed_over {
+                self.notices.push(order.notice(Word::Skipped, why));
+                continue;
+            }
+            let session = self.memory.sessions.entry(name.to_owned()).or_default();
+            (session.sequence, session.generation) = (report.sequence, report.context.generation);
+            session.keep_until = session.keep_until.max(order.deadline);
+            let replaced = |older: &Order| older.advice().signal == advice.signal;
+            session.skip(replaced, "newer advice replaces it", &mut self.notices);
+            session.waiting.push(order);
+            self.changed.insert(name.to_owned());
+        }
+    }
+
+    /// Gives up on what has expired or would compact twice, and forgets what no longer matters.
+    pub fn tidy(&mut self, now: Timestamp) {
+        self.memory.calls.retain(|began| now < began.plus_seconds(60));
+        self.unanswered.retain(|(_, began)| now < began.plus_seconds(60));
+        self.memory.sessions.retain(|name, session| {
+            let waiting = session.waiting.len();
+            session.skip(|order| order.deadline <= now, "it expired while it waited", &mut self.notices);
+            let unrouted = |order: &Order| self.terms.route(&order.report).is_none();
+            session.skip(unrouted, "no route matches", &mut self.notices);
+            if let Some(claim) = session.claim.clone().filter(|_| session.calling.is_none()) {
+                // A later attempt waits, since the engine's clock may run out a little before ours.
+                let second = |order: &Order| claim.bars(order, now) && order.advice().attempt == 1;
+                session.skip(second, "this generation has had its compaction", &mut self.notices);
+            }
+            let idle = session.waiting.is_empty() && session.calling.is_none();
+            // Results that can't be sent for this long would say nothing of use.
+            let kept_for = if session.unsent.is_empty() { 0 } else { 3600 };
+            let keep = !idle || now < session.keep_until.plus_seconds(kept_for);
+            if !keep || session.waiting.len() != waiting {
+                self.changed.insert(name.clone());
+            }
+            keep
+        });
+    }
+
+    pub fn has_due(&self, now: Timestamp) -> bool {
+        self.memory.sessions.values().any(|session| session.due(now).is_some())
+    }
+
+    pub fn is_at_cap(&self) -> bool {
+        self.memory.calls.len() >= self.terms.max_per_minute
+    }
+
+    pub fn is_calling(&self) -> bool {
+        self.busy.iter().any(|calls| *calls > 0)
+    }
+
+    /// The calls to make now, most urgent first. Ask only once every report so far has been read.
+    pub fn start(&mut self, now: Timestamp) -> Vec<Call> {
+        let mut due = Vec::from_iter(self.memory.sessions.iter_mut().filter_map(|(name, session)| {
+            let position = session.due(now)?;
+            Some((name, session, position))
+        }));
+        due.sort_by_key(|(_, session, position)| session.waiting[*position].urgency());
+        let mut calls = Vec::new();
+        for (name, session, position) in due {
+            let order = &session.waiting[position];
+            let Some(route) = self.terms.route(&order.report) else { continue };
+            // A try that follows one with no answer has been counted already.
+            let counts = !order.doubtful;
+            // A route that hangs may take only its share of the cap.
+            let (cap, routes) = (self.terms.max_per_minute, self.terms.routes.len());
+            let unanswered = || self.unanswered.iter().filter(|call| call.0 == route).count();
+            let capped = counts && (self.memory.calls.len() >= cap || unanswered() >= (cap / routes).max(1));
+            if capped || self.busy[route] >= CALLS_AT_ONCE {
+                continue;
+            }
+            let mut order = session.waiting.remove(position);
+            order.tries += 1;
+            if order.compacts() {
+                let (advice, until) = (order.advice(), Timestamp(now.0 + order.lifetime_ms()));
+                let (id, attempt) = (advice.id.clone(), advice.attempt);
+                session.claim = Some(Claim { id, attempt, until, doubtful: order.doubtful });
+                session.keep_until = session.keep_until.max(until);
+            }
+            self.busy[route] += 1;
+            self.memory.calls.extend(counts.then_some(now));
+            self.unanswered.extend(counts.then_some((route, now)));
+            calls.push(order.call(name, route, now));
+            session.calling = Some(order);
+            self.changed.insert(name.clone());
+        }
+        calls
+    }
+
+    pub fn finish(&mut self, call: &Call, outcome: Outcome, now: Timestamp) {
+        self.busy[call.route] -= 1;
+        if !outcome.as_ref().is_err_and(|failure| failure.doubtful) {
+            remove_one(&mut self.unanswered, &(call.route, call.began));
+        }
+        let Some(session) = self.memory.sessions.get_mut(&call.session) else { return };
+        let Some(mut order) = session.calling.take() else { return };
+        self.changed.insert(call.session.clone());
+        let Err(failure) = outcome else {
+            session.claim.iter_mut().filter(|claim| claim.is_for(&order)).for_each(|it| it.doubtful = false);
+            session.unsent.push(order.receipt(Verdict::Applied));
+            return self.notices.push(order.notice(Word::Applied, ""));
+        };
+        order.doubtful |= failure.doubtful;
+        if order.doubtful {
+            session.claim.iter_mut().filter(|claim| claim.is_for(&order)).for_each(|it| it.doubtful = true);
+        } else {
+            // Nothing happened, so a dead endpoint keeps neither the claim nor a share of the cap.
+            session.claim.take_if(|claim| claim.is_for(&order));
+            remove_one(&mut self.memory.calls, &call.began);
+        }
+        let replaced = session.waiting.iter().any(|newer| newer.advice().signal == order.advice().signal);
+        let current = !replaced && order.report.context.generation == session.generation;
+        if failure.passing && current && order.tries < self.terms.tries {
+            self.notices.push(order.notice(Word::Retrying, &failure.cause));
+            order.not_before = now.plus_seconds(1 << (order.tries - 1).min(5));
+            session.waiting.push(order);
+        } else {
+            // A result names no attempt, so it would be taken for that of the one that is waiting.
+            if !session.waiting.iter().any(|newer| newer.advice().id == order.advice().id) {
+                session.unsent.push(order.receipt(Verdict::Failed));
+            }
+            self.notices.push(order.notice(Word::Failed, &failure.cause));
+        }
+    }
+
+    pub fn unsent(&self) -> impl Iterator<Item = &Receipt> {
+        self.memory.sessions.values().flat_map(|session| &session.unsent)
+    }
+
+    /// Takes it that the first `count` of `unsent` have arrived.
+    pub fn sent(&mut self, mut count: usize) {
+        for (name, session) in &mut self.memory.sessions {
+            let own = count.min(session.unsent.len());
+            if own > 0 {
+                session.unsent.drain(..own);
+                self.changed.insert(name.clone());
+                count -= own;
+            }
+        }
+    }
+}
+
+impl Session {
+    /// Brings what is held up to date with a later report.
+    fn follow(&mut self, report: &Report, now: Timestamp, notices: &mut Vec<Notice>) {
+        self.sequence = report.sequence;
+        if report.context.generation != self.generation {
+            (self.generation, self.claim) = (report.context.generation, None);
+            self.skip(|_| true, "the context has been compacted since", notices);
+        } else if report.session.is_some() {
+            self.skip(|_| true, "the session has ended", notices);
+        } else if report.policy.mode == Mode::Observe {
+            self.skip(|_| true, "the session is only observed", notices);
+        }
+        if let Some(result) = report.result.as_ref().filter(|result| result.result == Verdict::Failed) {
+            self.claim.take_if(|claim| claim.id == result.recommendation_id && !claim.doubtful);
+        }
+        for order in self.waiting.iter_mut().chain(&mut self.calling) {
+            order.refresh(report, now);
+        }
+    }
+
+    fn skip(&mut self, which: impl Fn(&Order) -> bool, why: &str, notices: &mut Vec<Notice>) {
+        for order in self.waiting.extract_if(.., |order| which(order)) {
+            notices.push(order.notice(Word::Skipped, why));
+            self.unsent.push(order.receipt(Verdict::Skipped));
+        }
+    }
+
+    /// The position of the order to deliver next. A session gets one call at a time.
+    fn due(&self, now: Timestamp) -> Option<usize> {
+        let is_due = |(_, order): &(usize, &Order)| {
+            let barred = self.claim.as_ref().is_some_and(|claim| claim.bars(order, now));
+            self.calling.is_none()
+                && order.holds
+                && !barred
+                && (order.not_before..order.deadline).contains(&now)
+        };
+        let due = self.waiting.iter().enumerate().filter(is_due);
+        due.min_by_key(|(_, order)| Reverse(order.advice().priority)).map(|(position, _)| position)
+    }
+}
+
+impl Claim {
+    fn is_for(&self, order: &Order) -> bool {
+        (&self.id, self.attempt) == (&order.advice().id, order.advice().attempt)
+    }
+
+    fn bars(&self, order: &Order, now: Timestamp) -> bool {
+        order.compacts() && now < self.until && !self.is_for(order)
+    }
+}
+
+fn remove_one<T: PartialEq>(list: &mut Vec<T>, item: &T) {
+    if let Some(position) = list.iter().position(|other| other == item) {
+        list.swap_remove(position);
+    }
+}

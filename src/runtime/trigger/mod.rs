@@ -1,0 +1,155 @@
+//! From report to agent: reads triggers, calls a webhook or a command, and says what came of it.
+//!
+//! A call is on disk before it is made, so a crash can lose one but never repeat one.
+
+mod desk;
+mod order;
+mod program;
+pub mod source;
+mod store;
+#[cfg(test)]
+mod tests;
+mod webhook;
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+pub use desk::{Desk, Terms};
+pub use order::Notice;
+pub use store::Store;
+
+use crate::config;
+use crate::observe::clock;
+use crate::observe::{Condition, Pulse};
+use order::{Call, Outcome, Receipt, Word};
+use program::Program;
+use source::Source;
+use webhook::Webhook;
+
+const RESULTS_AT_ONCE: usize = 1000;
+const RESEND_AFTER: Duration = Duration::from_secs(5);
+
+pub enum Endpoint {
+    Webhook(Webhook),
+    Program(Program),
+    /// For a dry run that names none.
+    Nowhere,
+}
+
+impl Endpoint {
+    pub fn new(route: &config::Route, settings: &config::Trigger) -> Result<Self> {
+        let timeout = Duration::from_secs(settings.timeout_seconds.get().into());
+        let secret = route.secret.as_ref().or(settings.secret.as_ref());
+        match (&route.webhook, &route.command) {
+            (Some(url), None) => Webhook::new(&url.0, secret, timeout).map(Self::Webhook),
+            (None, Some(words)) => Program::new(words, timeout).map(Self::Program),
+            _ => bail!("give either a webhook or a command"),
+        }
+    }
+
+    async fn call(&self, call: &Call) -> Outcome {
+        match self {
+            Self::Webhook(webhook) => webhook.call(call).await,
+            Self::Program(program) => program.call(call).await,
+            Self::Nowhere => Ok(()),
+        }
+    }
+}
+
+pub struct Courier {
+    pub desk: Desk,
+    pub store: Store,
+    pub source: Box<dyn Source>,
+    /// One for each of the desk's routes.
+    pub endpoints: Vec<Arc<Endpoint>>,
+    pub pause_file: PathBuf,
+    pub dry_run: bool,
+    /// These two log why calls, and results, are held up.
+    pub calls: Arc<Pulse>,
+    pub results: Arc<Pulse>,
+}
+
+impl Courier {
+    /// Blocks until it is stopped and the calls under way have ended.
+    pub fn run(
+        mut self,
+        runtime: &Handle,
+        stop: &CancellationToken,
+        mut show: impl FnMut(&Notice) -> Result<()>,
+    ) -> Result<()> {
+        let (finished, outcomes) = mpsc::channel();
+        let mut resend_at = Instant::now();
+        loop {
+            let reports = self.source.gather()?;
+            let now = clock::now();
+            reports.iter().for_each(|report| self.desk.read(report, now));
+            outcomes.try_iter().for_each(|(call, outcome)| self.desk.finish(&call, outcome, now));
+            self.desk.tidy(now);
+            // Nothing that may block comes between storing a call and making it.
+            if !reports.is_empty() {
+                self.save()?;
+                self.source.commit()?;
+            }
+            let calls =
+                if !stop.is_cancelled() && self.may_call() { self.desk.start(clock::now()) } else { vec![] };
+            self.save()?;
+            for call in calls {
+                let (endpoint, finished) = (Arc::clone(&self.endpoints[call.route]), finished.clone());
+                runtime.spawn(async move {
+                    let outcome = endpoint.call(&call).await;
+                    _ = finished.send((call, outcome));
+                });
+            }
+            for mut notice in self.desk.notices.drain(..) {
+                if self.dry_run && notice.outcome == Word::Applied {
+                    notice.outcome = Word::DryRun;
+                }
+                show(&notice)?;
+            }
+            if Instant::now() >= resend_at && !self.send_results() {
+                resend_at = Instant::now() + RESEND_AFTER;
+            }
+            if stop.is_cancelled() && !self.desk.is_calling() {
+                return self.save();
+            }
+        }
+    }
+
+    fn save(&mut self) -> Result<()> {
+        self.store.save(&mut self.desk, self.source.cursor()).context("can't write to the --db file")
+    }
+
+    fn may_call(&mut self) -> bool {
+        let due = self.desk.has_due(clock::now());
+        // If we can't tell whether the file is there, it may be.
+        let paused = self.pause_file.try_exists().unwrap_or(true);
+        if paused {
+            self.calls.stall(format!("paused until {} is removed", self.pause_file.display()));
+        } else if due && self.desk.is_at_cap() {
+            self.calls.stall("trigger.max_per_minute has been reached");
+        } else if !self.desk.is_at_cap() {
+            self.calls.beat(Condition::Working);
+        }
+        // A report further on may show that the agent has compacted, or ended.
+        due && !paused && self.source.is_caught_up()
+    }
+
+    /// Returns false if they must be sent again.
+    fn send_results(&mut self) -> bool {
+        let events = Vec::from_iter(self.desk.unsent().take(RESULTS_AT_ONCE).map(Receipt::event));
+        if !(events.is_empty() || self.dry_run) {
+            if let Err(error) = self.source.send(&events) {
+                self.results.stall(format!("can't send results: {error:#}"));
+                return false;
+            }
+            self.results.beat(Condition::Working);
+        }
+        self.desk.sent(events.len());
+        true
+    }
+}

@@ -1,0 +1,62 @@
+//! The file in which `trigger` remembers what it has done and has yet to do.
+
+use std::path::Path;
+
+use anyhow::Result;
+use rusqlite::{Connection, OptionalExtension};
+
+use super::desk::{Desk, Memory};
+use crate::formats::codec::json;
+use crate::store::local_db::Layout;
+
+const LAYOUT: Layout = Layout {
+    command: "rotwatch trigger",
+    // "rotT"
+    application_id: 0x726f_7454,
+    migrations: &["
+    CREATE TABLE sessions (name TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
+    CREATE TABLE progress (id INTEGER PRIMARY KEY CHECK (id = 1), cursor TEXT, calls TEXT NOT NULL) STRICT;
+"],
+    if_foreign: "name another with --db",
+    if_busy: "stop that one, or give this one its own --name",
+};
+
+pub struct Store(Connection);
+
+impl Store {
+    /// With no `path`, nothing outlives the process.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        LAYOUT.open(path.unwrap_or(Path::new(":memory:"))).map(Self)
+    }
+
+    /// Also gives the place reached in a standalone daemon's reports.
+    pub fn load(&self) -> Result<(Memory, Option<String>)> {
+        let mut memory = Memory::default();
+        let mut select = self.0.prepare("SELECT name, record FROM sessions")?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            memory.sessions.insert(row.get(0)?, json::parse(row.get_ref(1)?.as_bytes()?)?);
+        }
+        let progress = self.0.query_row("SELECT cursor, calls FROM progress", [], |row| row.try_into());
+        let (cursor, calls): (Option<String>, String) = progress.optional()?.unwrap_or((None, "[]".into()));
+        memory.calls = json::parse(calls.as_bytes())?;
+        Ok((memory, cursor))
+    }
+
+    /// Does nothing if no session has changed: reports that are read again then change none either.
+    pub fn save(&mut self, desk: &mut Desk, cursor: Option<&str>) -> Result<()> {
+        if desk.changed.is_empty() {
+            return Ok(());
+        }
+        let transaction = self.0.transaction()?;
+        for name in std::mem::take(&mut desk.changed) {
+            match desk.memory.sessions.get(&name).map(json::print) {
+                Some(record) => transaction.execute("REPLACE INTO sessions VALUES (?, ?)", (name, record))?,
+                None => transaction.execute("DELETE FROM sessions WHERE name = ?", [name])?,
+            };
+        }
+        let progress = (cursor, json::print(&desk.memory.calls));
+        transaction.execute("REPLACE INTO progress VALUES (1, ?, ?)", progress)?;
+        Ok(transaction.commit()?)
+    }
+}

@@ -1,0 +1,145 @@
+//! What to do about a context's health, and when to say so.
+
+mod alerts;
+mod content;
+pub mod eviction;
+mod remedy;
+mod size;
+
+use std::cmp::Reverse;
+
+pub use alerts::{Alerts, Listed};
+pub use remedy::Remedy;
+
+use crate::domain::report::{Action, Priority, Recommendation, Signal, Status};
+use crate::domain::units::Tokens;
+use crate::scoring::context::{Context, Tracked};
+use crate::scoring::health::{CRITICAL, HIGH, Health, Standard};
+
+/// A signal that takes less of the score than this gets `low` advice.
+const MEDIUM: f64 = 0.05;
+
+/// To add a detector, write its three functions and list it here. Ties are advised in this order.
+const DETECTORS: &[Detector] = &[
+    size::THRASH,
+    size::OVERFLOW,
+    size::DEGRADATION,
+    content::POISONING,
+    content::LOOP,
+    content::CONTAMINATION,
+    content::CLASH,
+    content::DISTRACTION,
+    content::CONFUSION,
+    content::STALENESS,
+    content::LOST_IN_MIDDLE,
+    size::FATIGUE,
+];
+
+struct Detector {
+    signal: Signal,
+    /// Runs after every event, so it must not walk the chunks.
+    find: fn(&Case) -> Option<Finding>,
+    /// Runs for every report that lists the advice.
+    reason: fn(&Case, &Finding, &Remedy) -> String,
+    /// Runs when the advice is raised or its grounds have moved. It may walk the chunks.
+    remedy: fn(&Case, &Finding) -> Remedy,
+}
+
+/// All that a detector may look at.
+pub struct Case<'a> {
+    pub context: &'a Context,
+    pub health: &'a Health,
+    pub standard: Standard<'a>,
+    pub alerts: &'a Alerts,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Finding {
+    signal: Signal,
+    action: Action,
+    priority: Priority,
+    /// False while it holds only by hysteresis, when it may be listed but not triggered.
+    firm: bool,
+    /// The tokens at fault.
+    tokens: Tokens,
+    /// From an earlier trial of the remedy that still holds.
+    known_gain: Option<f64>,
+}
+
+impl Case<'_> {
+    pub fn findings(&self) -> Vec<Finding> {
+        DETECTORS.iter().filter_map(|detector| (detector.find)(self)).collect()
+    }
+
+    /// A finding whose priority follows from what its signal costs the score.
+    fn finding(&self, signal: Signal, action: Action, tokens: Tokens) -> Finding {
+        let priority = match self.health.headline.penalty(signal) {
+            CRITICAL.. => Priority::Critical,
+            HIGH.. => Priority::High,
+            MEDIUM.. => Priority::Medium,
+            _ => Priority::Low,
+        };
+        Finding { signal, action, priority, firm: true, tokens, known_gain: None }
+    }
+
+    /// `finding`, if `measure` has reached `threshold`, or had and is still near it.
+    fn past(&self, measure: f64, threshold: f64, finding: Finding) -> Option<Finding> {
+        let eased = threshold * (1.0 - *self.standard.scoring.triggers.hysteresis);
+        let firm = measure >= threshold;
+        let lingers = measure >= eased && self.alerts.is_listed(finding.signal, finding.action);
+        (firm || lingers).then_some(Finding { firm, ..finding })
+    }
+
+    /// Spells out the listed advice, most urgent first. `remedies` caches the costly part.
+    pub fn recommend(
+        &self,
+        listed: &[Listed],
+        remedies: &mut Tracked<Vec<Remedy>>,
+        session: &str,
+    ) -> Vec<Recommendation> {
+        let is_listed = |remedy: &Remedy| listed.iter().any(|item| item.finding.signal == remedy.signal);
+        if !remedies.iter().all(is_listed) {
+            remedies.edit().retain(is_listed);
+        }
+        let healthy = self.health.headline.status() == Status::Healthy;
+        let ceiling = if healthy { Priority::Medium } else { Priority::Critical };
+        let mut advice = Vec::new();
+        for detector in DETECTORS {
+            let Some(item) = listed.iter().find(|item| item.finding.signal == detector.signal) else {
+                continue;
+            };
+            let finding = &item.finding;
+            let remedy = Remedy::cached(remedies, self, finding, item.trigger, detector.remedy);
+            let chunks = (!remedy.chunks.is_empty()).then(|| remedy.chunks.clone());
+            let drops = remedy::drops_chunks(finding.action);
+            advice.push(Recommendation {
+                id: alerts::id(session, item.raised, finding.signal),
+                action: finding.action,
+                signal: finding.signal,
+                priority: finding.priority.min(ceiling),
+                bucket: finding.action.bucket(),
+                trigger: item.trigger,
+                attempt: item.attempt,
+                expires_at: item.expires_at,
+                reason: (detector.reason)(self, finding, remedy),
+                estimated_quality_gain: remedy.gain,
+                target_tokens: remedy.target,
+                evict: chunks.clone().filter(|_| drops),
+                chunk_ids: chunks.filter(|_| !drops),
+                tool: remedy.tool.clone(),
+            });
+        }
+        advice.sort_by_key(|advice| Reverse(advice.priority));
+        advice
+    }
+}
+
+/// "1 call", "2 calls".
+fn counted(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{} {noun}{}", Tokens(count), if count == 1 { "" } else { "s" })
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}

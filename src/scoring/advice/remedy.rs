@@ -1,0 +1,149 @@
+//! What it takes to act on a finding, and what acting would gain.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Case, Finding};
+use crate::domain::limits;
+use crate::domain::report::{Action, Signal, is_plain_json};
+use crate::domain::units::{Tokens, round};
+use crate::scoring::context::{Chunk, Context, Tracked};
+use crate::scoring::health::{Headline, Health};
+
+/// A remedy is worked out again when the score has moved by this much.
+const DRIFT: f64 = 2.0;
+/// Among more chunks than this, one that comes or goes moves a gain little, and a trial is slow.
+const MANY_CHUNKS: usize = 1000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Remedy {
+    pub signal: Signal,
+    pub gain: f64,
+    pub chunks: Arc<[String]>,
+    pub target: Option<Tokens>,
+    pub tool: Option<String>,
+    grounds: Grounds,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Grounds {
+    action: Action,
+    /// When the chunks were listed.
+    tokens: Tokens,
+    revision: u32,
+    /// When the gain was worked out.
+    score: f64,
+}
+
+impl Grounds {
+    fn of(case: &Case, finding: &Finding) -> Self {
+        Self {
+            action: finding.action,
+            tokens: finding.tokens,
+            revision: case.context.chunks.shelf.revision,
+            score: case.health.headline.score(),
+        }
+    }
+
+    fn gain_holds(self, now: Self) -> bool {
+        self.action == now.action && (self.score - now.score).abs() < DRIFT
+    }
+
+    fn list_holds(self, now: Self) -> bool {
+        (self.tokens, self.revision) == (now.tokens, now.revision)
+    }
+}
+
+/// Whether an action's chunks go in `evict`, not `chunk_ids`.
+pub fn drops_chunks(action: Action) -> bool {
+    use Action::*;
+    matches!(action, EvictChunks | TruncateContext | PlanCompaction | CompactContext)
+}
+
+impl Remedy {
+    pub(super) fn cached<'a>(
+        remedies: &'a mut Tracked<Vec<Self>>,
+        case: &Case,
+        finding: &Finding,
+        afresh: bool,
+        work_out: fn(&Case, &Finding) -> Self,
+    ) -> &'a Self {
+        let now = Grounds::of(case, finding);
+        let usable = |remedy: &Self| remedy.signal == finding.signal && remedy.grounds.gain_holds(now);
+        let remedy = match remedies.iter().position(usable).filter(|_| !afresh) {
+            Some(position) if remedies[position].grounds.list_holds(now) => return &remedies[position],
+            Some(position) if case.context.chunks.iter().len() > MANY_CHUNKS => {
+                let Self { gain, grounds: Grounds { score, .. }, .. } = remedies[position];
+                let listed = work_out(case, &Finding { known_gain: Some(gain), ..*finding });
+                Self { grounds: Grounds { score, ..now }, ..listed }
+            }
+            _ => work_out(case, finding),
+        };
+        let remedies = remedies.edit();
+        remedies.retain(|remedy| remedy.signal != finding.signal);
+        remedies.push(remedy);
+        &remedies[remedies.len() - 1]
+    }
+
+    /// A remedy that is tried out: `act` does to a copy of the context what the advice asks for.
+    pub(super) fn tried<'a>(
+        case: &Case,
+        finding: &Finding,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
+        act: impl FnOnce(&mut Context, &[String]),
+    ) -> Self {
+        let ids = ids_that_fit(chunks);
+        Self::new(case, finding, ids, |ids| {
+            let mut context = case.context.clone();
+            act(&mut context, ids);
+            context.settle(case.standard.scoring);
+            Health::of(&context, case.standard).headline
+        })
+    }
+
+    pub(super) fn evicting<'a>(
+        case: &Case,
+        finding: &Finding,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
+    ) -> Self {
+        let droppable = chunks.into_iter().filter(|chunk| !chunk.kind.is_pinned());
+        Self::tried(case, finding, droppable, |context, ids| {
+            context.remove(ids, context.now(), case.standard.scoring)
+        })
+    }
+
+    /// A remedy that lies in the agent's behaviour, and ends its signal.
+    pub(super) fn ending<'a>(
+        case: &Case,
+        finding: &Finding,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
+    ) -> Self {
+        Self::new(case, finding, ids_that_fit(chunks), |_| case.health.headline.without(finding.signal))
+    }
+
+    fn new(
+        case: &Case,
+        finding: &Finding,
+        chunks: Vec<String>,
+        after: impl FnOnce(&[String]) -> Headline,
+    ) -> Self {
+        let grounds = Grounds::of(case, finding);
+        let gain =
+            finding.known_gain.unwrap_or_else(|| round(after(&chunks).score() - grounds.score, 1).max(0.0));
+        Self { signal: finding.signal, gain, chunks: chunks.into(), target: None, tool: None, grounds }
+    }
+}
+
+/// The first ids, as many as keep a report well under a broker's limit.
+fn ids_that_fit<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<String> {
+    let escaped =
+        |letter: char| letter.len_utf8() + 5 * usize::from(!is_plain_json(letter.encode_utf8(&mut [0; 4])));
+    let mut bytes = 0;
+    let fitting = chunks.into_iter().take_while(|chunk| {
+        bytes += if is_plain_json(&chunk.id) { chunk.id.len() } else { chunk.id.chars().map(escaped).sum() };
+        bytes += r#""","#.len();
+        bytes <= limits::ADVISED_ID_BYTES
+    });
+    fitting.map(|chunk| chunk.id.clone()).collect()
+}

@@ -1,0 +1,99 @@
+//! The one place where text becomes sizes, hashes and sketches.
+
+mod reads;
+mod scan;
+mod stems;
+mod terms;
+mod words;
+
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+use crate::domain::event::{Kind, NewChunk, ToolCall};
+use crate::domain::sketch::{self, Gist, Meaning, Sentences, Sketch};
+use crate::domain::units::{TextHash, Tokens};
+
+/// About right for English and code. Each agent's own counts correct it.
+pub const BYTES_PER_TOKEN: usize = 4;
+
+pub type Embedder = Box<dyn Fn(&str) -> Option<Vec<f32>> + Send + Sync>;
+
+/// Set at most once, before any text is read. A process has one model, and every reader shares it.
+pub static EMBEDDER: OnceLock<Embedder> = OnceLock::new();
+
+pub fn estimate(text: &str) -> Tokens {
+    Tokens(text.len().div_ceil(BYTES_PER_TOKEN) as u64)
+}
+
+/// The sketch of a task's description, whose key words are drawn from all of its sentences.
+pub fn task(description: &str) -> Sketch {
+    let (_, topic) = words::read(&words::sample(description, usize::MAX));
+    let held = terms::first(description, sketch::TERMS);
+    let gist = Gist { topic, held, ..Gist::default() };
+    Sketch { gist, sentences: Sentences::default(), meanings: meanings([description]) }
+}
+
+pub fn chunk(chunk_id: String, kind: Kind, text: &str) -> NewChunk {
+    NewChunk {
+        chunk_id,
+        kind,
+        tokens: estimate(text),
+        text_hash: Some(TextHash::of(text)),
+        sketch: Some(if kind == Kind::Task { task(text) } else { sketch(text, "") }),
+        ..NewChunk::default()
+    }
+}
+
+pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) -> ToolCall {
+    // OpenAI's APIs and Avro carry arguments as JSON in a string.
+    let nested = arguments.and_then(Value::as_str).filter(|text| text.starts_with(['{', '[']));
+    let nested = nested.and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let arguments = nested.as_ref().or(arguments);
+    let mut said = String::new();
+    arguments.inspect(|arguments| gather_strings(arguments, &mut said));
+    ToolCall {
+        result_tokens: result.map(estimate).unwrap_or_default(),
+        arguments_hash: arguments.map(|arguments| match arguments {
+            Value::String(text) => TextHash::of(text),
+            // Keys are printed in order, so their order in the event doesn't matter.
+            other => TextHash::of(&other.to_string()),
+        }),
+        result_hash: result.map(TextHash::of),
+        source: arguments
+            .filter(|_| !result.is_some_and(reads::points_back))
+            .and_then(|arguments| reads::source(&tool, arguments))
+            .map(|source| TextHash::of(&source)),
+        sketch: (result.is_some() || !said.is_empty()).then(|| sketch(result.unwrap_or_default(), &said)),
+        tool,
+        ..ToolCall::default()
+    }
+}
+
+fn sketch(text: &str, arguments: &str) -> Sketch {
+    let sample = words::sample(text, sketch::SENTENCES);
+    let (sentences, topic) = words::read(&sample);
+    let said = terms::first(arguments, sketch::ARGUMENT_TERMS);
+    let held = terms::first(text, sketch::TERMS - said.len());
+    Sketch {
+        gist: Gist { topic, said, held },
+        sentences,
+        meanings: meanings(sample.into_iter().map(|(_, sentence)| sentence)),
+    }
+}
+
+/// None at all if any fails, which leaves the text to be judged by its words.
+fn meanings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<Meaning> {
+    let embedded =
+        |embed: &Embedder| texts.into_iter().map(|text| Some(Meaning::of(&embed(text)?))).collect();
+    EMBEDDER.get().and_then(embedded).unwrap_or_default()
+}
+
+fn gather_strings(value: &Value, text: &mut String) {
+    match value {
+        Value::String(string) => text.extend([string, "\n"]),
+        Value::Array(items) => items.iter().for_each(|item| gather_strings(item, text)),
+        Value::Object(fields) => fields.values().for_each(|field| gather_strings(field, text)),
+        _ => {}
+    }
+}

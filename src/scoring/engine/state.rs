@@ -1,0 +1,249 @@
+//! Sessions as key-value records, for the state topic and for SQLite. `docs/storage.md` has the layout.
+//!
+//! Values are MessagePack arrays, so a struct may gain a last field that has `#[serde(default)]`.
+//! Any other change to a stored type, or any to the items of a `Recent` list, needs a new `VERSION`
+//! and a reader for the old one.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_bytes::{ByteBuf, Bytes};
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::session::{Course, Session};
+use crate::scoring::advice::Remedy;
+use crate::scoring::context::{Activity, Chunk, Chunks, Context, Identity, Shelf, Slot, Tracked};
+use crate::scoring::fleet_metrics::Seat;
+use crate::scoring::settings::Scoring;
+
+const VERSION: u8 = 2;
+/// The archive is written again when the head's lists have more items than this.
+const HEAD_ITEMS: usize = 24;
+
+const HEAD: u8 = b'h';
+const ARCHIVE: u8 = b'a';
+const IDENTITY: u8 = b'i';
+const REMEDIES: u8 = b'r';
+const CHUNK: u8 = b'c';
+
+/// Stands for the pair (`agent_id`, `session_id`).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionKey([u8; 16]);
+
+impl SessionKey {
+    pub fn of(agent_id: &str, session_id: Option<&str>) -> Self {
+        let mut pair = SmallVec::<[u8; 256]>::from_slice(agent_id.as_bytes());
+        // No UTF-8 has this byte, so no two pairs run together.
+        pair.push(0xff);
+        pair.extend_from_slice(session_id.unwrap_or_default().as_bytes());
+        Self(xxh3_128(&pair).to_be_bytes())
+    }
+
+    pub fn short(self) -> u64 {
+        u128::from_be_bytes(self.0) as u64
+    }
+}
+
+/// A record with no value deletes its key.
+#[derive(Debug, Clone, PartialEq)]
+pub struct StateRecord {
+    pub key: Vec<u8>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl StateRecord {
+    pub fn new(key: &[u8], value: Option<&[u8]>) -> Self {
+        Self { key: key.into(), value: value.map(Vec::from) }
+    }
+}
+
+/// Hands each record's key and value to `sink`, from one buffer.
+pub(super) struct Writer<F> {
+    buffer: Vec<u8>,
+    sink: F,
+}
+
+impl<F: FnMut(&[u8], Option<&[u8]>)> Writer<F> {
+    pub fn new(sink: F) -> Self {
+        Self { buffer: Vec::new(), sink }
+    }
+
+    fn put(&mut self, kind: u8, session: SessionKey, suffix: &[u8], value: Option<&impl Serialize>) {
+        self.buffer.clear();
+        self.buffer.push(kind);
+        self.buffer.extend_from_slice(&session.0);
+        self.buffer.extend_from_slice(suffix);
+        let key_bytes = self.buffer.len();
+        value.inspect(|value| append(value, &mut self.buffer));
+        let (key, bytes) = self.buffer.split_at(key_bytes);
+        (self.sink)(key, value.map(|_| bytes));
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error("the state has format {0}, but this rotwatch reads only up to {VERSION}: upgrade rotwatch")]
+    Newer(u8),
+    #[error("a state record is damaged: {0}")]
+    Damaged(String),
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    append(value, &mut bytes);
+    bytes
+}
+
+fn append(value: &impl Serialize, bytes: &mut Vec<u8>) {
+    bytes.push(VERSION);
+    rmp_serde::encode::write(bytes, value).expect("state types serialize");
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {
+    match bytes {
+        [1..=VERSION, body @ ..] => rmp_serde::from_slice(body).map_err(damaged),
+        [version, ..] if *version > VERSION => Err(StateError::Newer(*version)),
+        _ => Err(damaged("it has no format version")),
+    }
+}
+
+fn damaged(cause: impl ToString) -> StateError {
+    StateError::Damaged(cause.to_string())
+}
+
+type Head = (Activity, Shelf, Course);
+/// Three empty lists.
+const NO_ARCHIVE: &[u8] = &[0; 3];
+
+impl Session {
+    fn head(&self) -> impl Serialize {
+        (&self.context.activity, &self.context.chunks.shelf, &self.course)
+    }
+
+    /// The older items of the head's three lists.
+    fn archive(&self) -> ByteBuf {
+        let (Activity { ledger, window, .. }, mut archive) =
+            (&self.context.activity, Vec::with_capacity(2048));
+        self.course.seen.write_archive(&mut archive);
+        ledger.recent.write_archive(&mut archive);
+        window.buckets.write_archive(&mut archive);
+        archive.into()
+    }
+
+    fn from_parts(
+        key: SessionKey,
+        (mut activity, shelf, mut course): Head,
+        mut archive: &[u8],
+        identity: Identity,
+        remedies: Vec<Remedy>,
+        chunks: Vec<(Slot, Chunk)>,
+    ) -> Option<Self> {
+        course.seen.rejoin(&mut archive)?;
+        activity.ledger.recent.rejoin(&mut archive)?;
+        activity.window.buckets.rejoin(&mut archive)?;
+        activity.window.settle();
+        let chunks = Chunks::restore(shelf, chunks);
+        let context = Context { identity: Tracked::stored(identity), activity, chunks };
+        let remedies = Tracked::stored(remedies);
+        Some(Self { key, context, course, remedies, unstored: false, seat: Seat::default() })
+    }
+
+    /// All but the chunks, in the fewest bytes. These are never stored, so they have no version.
+    pub(super) fn pack(&self) -> Box<[u8]> {
+        let parts = (self.head(), self.archive(), &*self.context.identity, &*self.remedies, self.seat);
+        postcard::to_extend(&parts, Vec::with_capacity(2048)).expect("state types serialize")[..].into()
+    }
+
+    pub(super) fn unpack(key: SessionKey, bytes: &[u8]) -> Self {
+        let parts = postcard::from_bytes::<(_, &Bytes, _, _, _)>(bytes).ok();
+        let session = parts.and_then(|(head, archive, identity, remedies, seat)| {
+            Some(Self { seat, ..Self::from_parts(key, head, archive, identity, remedies, Vec::new())? })
+        });
+        session.expect("what was packed unpacks")
+    }
+
+    /// The head, and whatever else has changed since the last call.
+    pub(super) fn store(&mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
+        let (key, seen) = (self.key, &mut self.course.seen);
+        let Activity { ledger, window, .. } = &mut self.context.activity;
+        if seen.unarchived() + ledger.recent.unarchived() + window.buckets.unarchived() > HEAD_ITEMS {
+            seen.archive();
+            ledger.recent.archive();
+            window.buckets.archive();
+            records.put(ARCHIVE, key, &[], Some(&self.archive()));
+        }
+        self.unstored = false;
+        records.put(HEAD, key, &[], Some(&self.head()));
+        if let Some(identity) = self.context.identity.take_change() {
+            records.put(IDENTITY, key, &[], Some(identity));
+        }
+        if let Some(remedies) = self.remedies.take_change() {
+            records.put(REMEDIES, key, &[], (!remedies.is_empty()).then_some(remedies));
+        }
+        self.store_chunks(records);
+    }
+
+    pub(super) fn erase(mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
+        self.context.chunks.clear();
+        self.store_chunks(records);
+        for kind in [REMEDIES, IDENTITY, ARCHIVE, HEAD] {
+            records.put(kind, self.key, &[], None::<&()>);
+        }
+    }
+
+    fn store_chunks(&mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
+        for (slot, chunk) in self.context.chunks.take_changes() {
+            records.put(CHUNK, self.key, &slot.to_be_bytes(), chunk);
+        }
+    }
+}
+
+/// Gathers records, oldest first. Only the last value of each key is ever decoded.
+#[derive(Default)]
+pub struct Restore(HashMap<SessionKey, BTreeMap<(u8, Slot), Vec<u8>>>);
+
+impl Restore {
+    pub fn take(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StateError> {
+        let parts = key.split_first().and_then(|(kind, rest)| Some((*kind, rest.split_first_chunk()?)));
+        let (session, part) = match parts {
+            Some((kind @ (HEAD | ARCHIVE | IDENTITY | REMEDIES), (session, []))) => (session, (kind, 0)),
+            Some((CHUNK, (session, &[a, b, c, d]))) => (session, (CHUNK, Slot::from_be_bytes([a, b, c, d]))),
+            _ if value.is_none() => return Ok(()),
+            _ => {
+                let newer = decode::<serde::de::IgnoredAny>(value.unwrap_or_default()).err();
+                return Err(newer.unwrap_or(damaged("its key isn't one of ours")));
+            }
+        };
+        let session = SessionKey(*session);
+        let parts = self.0.entry(session).or_default();
+        match value {
+            Some(value) => parts.insert(part, value.to_vec()),
+            None => parts.remove(&part),
+        };
+        if parts.is_empty() {
+            self.0.remove(&session);
+        }
+        Ok(())
+    }
+
+    pub(super) fn sessions(self, scoring: &Scoring) -> impl Iterator<Item = Result<Session, StateError>> {
+        self.0.into_iter().map(|(key, parts)| {
+            let part = |kind| parts.get(&(kind, 0));
+            let missing = || damaged("part of a session is missing");
+            let head = decode(part(HEAD).ok_or_else(missing)?)?;
+            let archive = part(ARCHIVE).map_or(Ok(ByteBuf::from(NO_ARCHIVE)), |bytes| decode(bytes))?;
+            let identity = decode(part(IDENTITY).ok_or_else(missing)?)?;
+            let remedies = part(REMEDIES).map_or(Ok(Vec::new()), |bytes| decode(bytes))?;
+            let stored = parts.range((CHUNK, 0)..=(CHUNK, Slot::MAX));
+            let chunks = stored.map(|((_, slot), bytes)| Ok((*slot, decode(bytes)?)));
+            let chunks = chunks.collect::<Result<_, _>>()?;
+            let mut session =
+                Session::from_parts(key, head, &archive, identity, remedies, chunks).ok_or_else(missing)?;
+            session.context.settle(scoring);
+            Ok(session)
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! State: it restores exactly, stays bounded, and stays readable.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::*;
+use crate::domain::limits;
+use crate::formats::codec::Encoding;
+use crate::scoring::engine::sessions::QUIET_STORES;
+use crate::scoring::engine::state::SessionKey;
+use crate::scoring::engine::{Refusal, Restore, StateError};
+
+#[derive(Default)]
+struct Store(BTreeMap<Vec<u8>, Vec<u8>>);
+
+impl Store {
+    /// Returns the bytes written.
+    fn save(&mut self, run: &mut Run) -> usize {
+        let changes = run.engine.take_changes();
+        let bytes =
+            changes.iter().map(|change| change.key.len() + change.value.as_ref().map_or(0, Vec::len)).sum();
+        for change in changes {
+            match change.value {
+                Some(value) => self.0.insert(change.key, value),
+                None => self.0.remove(&change.key),
+            };
+        }
+        bytes
+    }
+
+    fn restore(&self) -> Result<Engine, StateError> {
+        let mut restore = Restore::default();
+        self.0.iter().try_for_each(|(key, value)| restore.take(key, Some(value)))?;
+        Engine::restore(rules(""), restore)
+    }
+
+    fn restart(&mut self, mut run: Run) -> Run {
+        self.save(&mut run);
+        Run { engine: self.restore().unwrap(), ..run }
+    }
+}
+
+fn source_code(seed: usize) -> String {
+    let word = |n: usize| {
+        String::from_iter([n % 26, n / 26 % 26, n / 676 % 26, 7].map(|letter| (b'a' + letter as u8) as char))
+    };
+    (0..100).map(|line| format!("let {}_total = fetch{}();\n", word(seed * 100 + line), word(line))).collect()
+}
+
+#[test]
+fn a_restart_after_every_event_changes_no_report() {
+    for seed in 0..15 {
+        let (events, mut store) = (random_events(seed, 200), Store::default());
+        let restarted =
+            events.iter().fold(Run::of([]), |run, event| store.restart(run.then([event.clone()])));
+        assert_eq!(restarted.reports, Run::of(events).reports, "seed {seed}");
+    }
+}
+
+#[test]
+fn packing_sessions_in_a_crowd_changes_no_report() {
+    let without_chunks = |event: &Value| !["chunk", "tool_call"].contains(&event["type"].as_str().unwrap());
+    let events = Vec::from_iter(random_events(1, 2000).into_iter().filter(without_chunks));
+    let (mut store, mut crowded) = (Store::default(), Run::of([]));
+    for (round, some) in events.chunks(400).enumerate() {
+        let stranger = |n| task("t").with(json!({"agent_id": format!("stranger-{round}-{n}")}));
+        crowded = crowded.then(some.to_vec()).then((0..QUIET_STORES).map(stranger));
+        store.save(&mut crowded);
+        assert!(!crowded.engine.sessions.is_open(SessionKey::of("agent-0", Some("s1"))));
+    }
+    assert_eq!(crowded.reports, Run::of(events).reports);
+    assert_eq!(store.restore().unwrap().session_count(), crowded.engine.session_count());
+}
+
+#[test]
+fn a_long_session_keeps_its_horizon_and_window_through_restarts_in_few_bytes() {
+    let numbered = |n: u32| {
+        call(20_000 + u64::from(n)).with(json!({"event_id": n, "call_id": format!("m{n}")})).with(at(n * 20))
+    };
+    let (mut store, mut run, mut bytes) = (Store::default(), Run::of([]), 0);
+    for n in 0..200_u32 {
+        // A resend from the far end of the horizon, by its event's id and then by its call's.
+        let resends =
+            n.checked_sub(30).map(|old| [numbered(old), numbered(old).with(json!({"event_id": null}))]);
+        run = run.then([numbered(n)]).then(resends.into_iter().flatten());
+        bytes += store.save(&mut run);
+        run = store.restart(run);
+    }
+    assert_eq!(run.reports, Run::of((0..200).map(numbered)).reports);
+    assert!(bytes / 200 < 600, "{bytes}");
+}
+
+#[test]
+fn an_agent_with_200_full_chunks_takes_at_most_64_kib() {
+    let result = |n: usize| {
+        let arguments = json!({"file_path": format!("src/module_{n}.rs"), "pattern": source_code(n + 500)});
+        let fields = json!({"call_id": format!("toolu_{n:030}"), "event_id": n, "arguments": arguments, "result_tokens": 1000});
+        [
+            tool("read", "", &source_code(n)).with(fields),
+            call(n as u64 * 1000).with(json!({"call_id": format!("msg_{n:024}")})),
+        ]
+    };
+    let mut run = Run::of([task("t").with(json!({"description": source_code(0), "stage_id": "s"}))])
+        .then((1..=200).flat_map(result));
+    assert!(run.last().recommendations[0].evict.as_ref().unwrap().len() >= 100);
+    let bytes = Store::default().save(&mut run);
+    assert!((40 << 10..64 << 10).contains(&bytes), "{bytes}");
+}
+
+#[test]
+fn the_bytes_written_for_an_event_do_not_grow_with_the_context() {
+    let [small, large] = [20, 2000].map(|chunks| {
+        let (mut store, mut run) =
+            (Store::default(), Run::of((0..chunks).map(|n| chunk(&format!("c{n}"), 10).with(at(0)))));
+        store.save(&mut run);
+        store.save(&mut run.then([chunk("one more", 10)]))
+    });
+    assert!(large <= small + 16, "{small} {large}");
+}
+
+#[test]
+fn past_the_cap_old_chunks_fold_into_totals() {
+    let count = limits::CHUNKS as u64 + 100;
+    let run = Run::of([chunk("system", 10).with(json!({"kind": "system"}))])
+        .then((0..count).map(|n| chunk(&format!("c{n}"), 10)));
+    let mut store = Store::default();
+    let mut run = store.restart(run).then([call(count * 10 + 10)]);
+    assert_eq!(json!(run.last().context.tokens_by_kind), json!({"system": 10, "document": count * 10}));
+    let chunks = &run.engine.context("a", None).unwrap().chunks;
+    assert!(store.0.len() < limits::CHUNKS && chunks.find("system").is_some() && chunks.find("c0").is_none());
+}
+
+#[test]
+fn input_at_every_limit_gives_records_that_a_broker_takes() {
+    // Control characters take six bytes each in JSON.
+    let longest = |n: usize, bytes: usize| format!("{n:\u{1}<bytes$}");
+    let id = |n| longest(n, limits::ID_BYTES);
+    let labels = (0..limits::LABELS)
+        .map(|n| (longest(n, limits::LABEL_KEY_BYTES), longest(n, limits::LABEL_VALUE_BYTES)));
+    let mut run = Run::of([task(&id(0))
+        .with(json!({"labels": Value::from_iter(labels), "agent_name": id(0), "parent_agent_id": id(0)}))]);
+    for n in 0..300 {
+        let faults = json!({
+            "task_id": id(n % 2), "source": (n % 3).to_string(), "version": n / 6, "importance": 1, "relevance": 0, "modified_at": 0,
+            "derived_from": Vec::from_iter((0..if n % 2 == 0 { limits::PARENTS } else { 0 }).map(|parent| parent.to_string())),
+        });
+        run = run.then([
+            chunk(&id(n), limits::TOKENS).with(faults),
+            tool(&id(n), "", "").with(json!({"result_tokens": limits::TOKENS})),
+        ]);
+    }
+    let mut run = run.then([
+        event("chunk_flagged").with(json!({"chunk_id": "0"})),
+        call(limits::TOKENS).with(json!({"context_window": 1})),
+    ]);
+    assert!(run.last().recommendations.len() >= 6);
+    let mut store = Store::default();
+    store.save(&mut run);
+    let largest =
+        store.0.values().map(Vec::len).chain([Encoding::Json.report(run.last()).len()]).max().unwrap();
+    assert!((200_000..900_000).contains(&largest), "{largest}");
+
+    let one_more = json!({"agent_id": "a", "labels": {"one": "more"}}).with(call(1));
+    let refusal =
+        run.engine.apply(&decode_event(one_more.to_string().as_bytes()).unwrap(), run.now, true).err();
+    assert_eq!(refusal, Some(Refusal::Labels));
+}
+
+#[test]
+fn expiry_erases_everything() {
+    let (mut store, mut run) = (Store::default(), Run::of(random_events(1, 200)));
+    store.save(&mut run);
+    run.engine.expire(run.now.plus_seconds(86_400), usize::MAX);
+    store.save(&mut run);
+    assert_eq!(store.0.len(), 0);
+}
+
+#[test]
+fn newer_or_damaged_state_is_refused_with_the_cause() {
+    let mut store = Store::default();
+    store.save(&mut Run::of([call(1000)]));
+    store.0.values_mut().for_each(|value| value.truncate(9));
+    assert!(matches!(store.restore(), Err(StateError::Damaged(_))));
+    store.0.values_mut().for_each(|value| value[0] = 200);
+    assert!(matches!(store.restore(), Err(StateError::Newer(200))));
+}

@@ -1,0 +1,118 @@
+//! A source is one combination of the labels that metrics may carry. This table bounds their number.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde::Deserialize;
+
+use crate::domain::report::{Signal, Status};
+use crate::domain::units::Timestamp;
+use crate::scoring::context::Identity;
+use crate::scoring::settings::names;
+
+/// Every label's value in the source that takes the sessions for which there is no room.
+const OTHER: &str = "(other)";
+/// The table is searched from end to end when a session starts.
+const MOST_SOURCES: usize = 1000;
+const ONE_FOR_EACH_AGENT: &[&str] = &["agent_id", "session_id", "parent_agent_id", "task_id", "trace_id"];
+/// Labels that our metrics have already, or that Prometheus keeps for histograms and summaries.
+const TAKEN: &[&str] = &["status", "signal", "le", "quantile"];
+
+pub type ByStatus = [u64; Status::ALL.len()];
+pub type BySignal = [u64; Signal::ALL.len()];
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Metrics {
+    #[serde(deserialize_with = "names")]
+    pub labels: Vec<String>,
+    pub max_sources: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Source {
+    pub values: Vec<String>,
+    pub live: ByStatus,
+    pub triggers: BySignal,
+    /// The arrival of its latest committed event.
+    pub heard_at: Option<Timestamp>,
+    /// The censuses that have sessions of it.
+    pub(super) holders: usize,
+}
+
+/// Shared by all of a process's engines.
+pub struct Sources {
+    settings: Metrics,
+    /// The first is `OTHER`.
+    table: Mutex<Vec<Source>>,
+}
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self { settings: Metrics::default(), table: vec![Source::default()].into() }
+    }
+}
+
+impl Sources {
+    pub fn new(settings: &Metrics) -> Result<Self, String> {
+        if !(1..=MOST_SOURCES).contains(&settings.max_sources) {
+            return Err(format!("metrics.max_sources must be from 1 to {MOST_SOURCES}"));
+        }
+        let names = Vec::from_iter(settings.labels.iter().map(|label| spelling(label)));
+        for (at, (label, name)) in settings.labels.iter().zip(&names).enumerate() {
+            let fault = match name.as_str() {
+                name if !name.starts_with(char::is_alphabetic) => "must start with a letter from a to z",
+                name if ONE_FOR_EACH_AGENT.contains(&name) => "would make a series for each agent",
+                name if TAKEN.contains(&name) => "is a name that the metrics use themselves",
+                _ if names[..at].contains(name) => "has the same name as an earlier label",
+                _ => continue,
+            };
+            return Err(format!("metrics.labels: {label:?} {fault}"));
+        }
+        let other = Source { values: vec![OTHER.into(); names.len()], ..Source::default() };
+        Ok(Self { settings: settings.clone(), table: vec![other].into() })
+    }
+
+    /// The labels as metrics spell them, in the order of each source's values.
+    pub fn names(&self) -> Vec<String> {
+        self.settings.labels.iter().map(|label| spelling(label)).collect()
+    }
+
+    /// Those with a committed event.
+    pub fn heard(&self) -> Vec<Source> {
+        self.lock().iter().filter(|source| source.heard_at.is_some()).cloned().collect()
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Vec<Source>> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Where `who` belongs in the table. A source that has gone silent is kept until its place is needed.
+    pub(super) fn place(&self, table: &mut Vec<Source>, who: &Identity) -> usize {
+        let values = Vec::from_iter(self.settings.labels.iter().map(|label| value(label, who)));
+        if let Some(known) = table.iter().position(|source| source.values == values) {
+            return known;
+        }
+        if table.len() <= self.settings.max_sources {
+            table.push(Source::default());
+        }
+        let unused = (1..table.len()).filter(|at| table[*at].holders == 0);
+        let Some(place) = unused.min_by_key(|at| table[*at].heard_at) else { return 0 };
+        table[place] =
+            Source { values: values.into_iter().map(str::to_owned).collect(), ..Source::default() };
+        place
+    }
+}
+
+fn value<'a>(label: &str, who: &'a Identity) -> &'a str {
+    let field = match label {
+        "model" => who.model.name.as_deref(),
+        "agent_name" => who.agent_name.as_deref(),
+        _ => None,
+    };
+    field.or_else(|| who.labels.get(label)).unwrap_or_default()
+}
+
+/// Prometheus allows only letters, digits and underscores in a label's name.
+fn spelling(label: &str) -> String {
+    label.replace(|it: char| !it.is_ascii_alphanumeric(), "_")
+}

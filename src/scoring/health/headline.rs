@@ -1,0 +1,169 @@
+//! The headline score. Each signal takes a share of what the others leave, so none is averaged away.
+
+use super::{Standard, either, patterns, progress, quality};
+use crate::domain::report::{Patterns, Quality, Signal, Status, WindowSource};
+use crate::domain::units::{Tokens, round};
+use crate::scoring::context::{Context, Fault};
+
+/// The penalties that alone take a score out of `healthy`, and into `critical`. Priorities use the
+/// same two, which is why status and advice agree.
+pub const HIGH: f64 = 0.2;
+pub const CRITICAL: f64 = 0.6;
+/// The most that size can cost when the window is only a guess.
+const ON_A_GUESS: f64 = 0.5;
+/// The cost of a context a quarter over its window, or one that the provider refused.
+const OVERFLOWED: f64 = 0.8;
+/// A smaller penalty limits nothing worth naming.
+const NOTICEABLE: f64 = 0.05;
+
+/// The next call, against the window.
+#[derive(Debug, Clone, Copy)]
+pub struct Outlook {
+    pub projected: Tokens,
+    /// The growth to be ready for.
+    pub reach: Tokens,
+    pub calls_until_full: Option<u32>,
+}
+
+impl Outlook {
+    pub(super) fn of(context: &Context, standard: Standard) -> Self {
+        let (size, window) = (&context.activity.size, standard.model.window);
+        let projected = size.projected();
+        let step = size.largest_step().max(window.times(*standard.scoring.size.least_step));
+        let full = projected >= window || size.refused;
+        let calls = (window - projected).0.checked_div(size.mean_step().0);
+        Self {
+            projected,
+            // However large the steps, a context no larger than half its window has little to give.
+            reach: step.times(standard.lead_calls).min(window.times(0.5)).max(Tokens(1)),
+            calls_until_full: if full { Some(0) } else { calls.map(|n| n.try_into().unwrap_or(u32::MAX)) },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Headline {
+    penalties: [f64; Signal::ALL.len()],
+}
+
+impl Headline {
+    pub(super) fn of(
+        context: &Context,
+        outlook: &Outlook,
+        quality: &Quality,
+        risks: &Patterns,
+        standard: Standard,
+    ) -> Self {
+        let weights = &standard.scoring.headline;
+        let index = context.chunks.index();
+        let material = |tokens: Tokens| progress(tokens.get(), 0.0, weights.material_tokens.get());
+        let risk = |risk: Option<f64>| risk.unwrap_or(0.0);
+        let shortfall = |score: Option<f64>| score.map_or(0.0, |score| 1.0 - score);
+        let distracting =
+            index.faulty(Fault::Duplicate) + index.stated.tokens.times(risk(index.stated.irrelevant_share()));
+
+        let penalty = |signal| match signal {
+            Signal::Overflow => overflow(context, outlook, standard),
+            Signal::Degradation => degradation(outlook.projected, standard),
+            Signal::Fatigue => *weights.fatigue * fatigue(context, standard),
+            // It comes with overflow or degradation, which already cost.
+            Signal::Thrash => 0.0,
+            Signal::Loop => *weights.looping * risk(risks.looping),
+            Signal::Poisoning => *weights.poisoning * risk(risks.poisoning),
+            Signal::Confusion => *weights.confusion * risk(risks.confusion),
+            Signal::LostInMiddle => *weights.lost_in_middle * risk(risks.lost_in_middle),
+            Signal::Staleness => *weights.staleness * shortfall(quality.freshness),
+            Signal::Clash => *weights.clash * risk(risks.clash) * material(index.faulty(Fault::Outdated)),
+            Signal::Contamination => {
+                *weights.contamination
+                    * shortfall(quality.contamination_score)
+                    * material(quality::foreign(context).tokens)
+            }
+            Signal::Distraction => either(
+                *weights.distraction * patterns::proven_distraction(context) * material(distracting),
+                *weights.inferred_distraction * risk(index.inferred.irrelevant_share()),
+            ),
+        };
+        let mut penalties = [0.0; Signal::ALL.len()];
+        for signal in Signal::ALL {
+            penalties[*signal as usize] = penalty(*signal);
+        }
+        Self { penalties }
+    }
+
+    pub fn penalty(&self, signal: Signal) -> f64 {
+        self.penalties[signal as usize]
+    }
+
+    pub fn without(mut self, signal: Signal) -> Self {
+        self.penalties[signal as usize] = 0.0;
+        self
+    }
+
+    pub fn score(&self) -> f64 {
+        // Overflow and degradation are two views of one size, so only the worse of them counts.
+        let overflow_is_worse = self.penalty(Signal::Overflow) > self.penalty(Signal::Degradation);
+        let counted = self.without(if overflow_is_worse { Signal::Degradation } else { Signal::Overflow });
+        round(counted.penalties.iter().fold(100.0, |score, penalty| score * (1.0 - penalty)), 1)
+    }
+
+    pub fn status(&self) -> Status {
+        Status::of(self.score())
+    }
+
+    pub fn limiting_signal(&self) -> Option<Signal> {
+        let urgent = self.penalty(Signal::Overflow) >= HIGH;
+        let worst = Signal::ALL.iter().copied().max_by(|a, b| self.penalty(*a).total_cmp(&self.penalty(*b)));
+        let worst = worst.filter(|signal| self.penalty(*signal) >= NOTICEABLE)?;
+        Some(if urgent && worst == Signal::Degradation { Signal::Overflow } else { worst })
+    }
+}
+
+/// Falls gently from the first tokens, as published curves do, then through the model's own marks.
+fn degradation(tokens: Tokens, Standard { scoring, model, .. }: Standard) -> f64 {
+    let weights = &scoring.headline;
+    let length = *weights.length * tokens.get() / (tokens + weights.length_half_tokens).get();
+    let marks = [
+        (0.0, 0.0),
+        (model.curve.onset.get(), *weights.onset),
+        (model.curve.danger_zone.get(), *weights.danger_zone),
+        (model.window.get(), ceiling(model.source, CRITICAL)),
+    ];
+    either(length, along(&marks, tokens.get()))
+}
+
+fn overflow(context: &Context, outlook: &Outlook, Standard { model, .. }: Standard) -> f64 {
+    if context.activity.size.refused {
+        return OVERFLOWED;
+    }
+    let (window, reach) = (model.window.get(), outlook.reach.get());
+    let marks = [
+        (window - 2.0 * reach, 0.0),
+        (window - reach, HIGH),
+        (window, ceiling(model.source, CRITICAL)),
+        (window * 1.25, ceiling(model.source, OVERFLOWED)),
+    ];
+    along(&marks, outlook.projected.get())
+}
+
+fn ceiling(source: WindowSource, penalty: f64) -> f64 {
+    if source == WindowSource::Assumed { ON_A_GUESS } else { penalty }
+}
+
+/// From 0 to 1. Real runs make many more tool calls than the capacity lens allows, and do well.
+fn fatigue(context: &Context, Standard { scoring, .. }: Standard) -> f64 {
+    let generation = &context.activity.generation;
+    let calls = f64::from(generation.tool_calls);
+    let burden = calls / (calls + f64::from(scoring.capacity.tool_calls[2].max(1)));
+    (burden + progress(generation.active_minutes(), 0.0, scoring.capacity.minutes[2])) / 2.0
+}
+
+/// The line through `marks`, flat beyond its ends.
+fn along(marks: &[(f64, f64)], x: f64) -> f64 {
+    let rises = marks.windows(2).map(|pair| {
+        let [(x0, y0), (x1, y1)] = [pair[0], pair[1]];
+        (y1 - y0).max(0.0) * progress(x, x0, x1)
+    });
+    // Rounded so that a mark is reached exactly, not missed by the last bit.
+    round(rises.sum(), 9)
+}

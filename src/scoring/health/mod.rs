@@ -1,0 +1,56 @@
+//! Three lenses on a context, and the headline score that is drawn from them.
+
+pub mod capacity;
+mod headline;
+pub mod patterns;
+pub mod quality;
+
+pub use headline::{CRITICAL, HIGH, Headline, Outlook};
+
+use crate::domain::report::{Capacity, Patterns, Quality};
+use crate::scoring::context::Context;
+use crate::scoring::models::Model;
+use crate::scoring::settings::Scoring;
+
+/// What a context is judged against.
+#[derive(Clone, Copy)]
+pub struct Standard<'a> {
+    pub scoring: &'a Scoring,
+    pub model: Model,
+    pub lead_calls: f64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Health {
+    pub capacity: Capacity,
+    pub quality: Quality,
+    pub patterns: Patterns,
+    pub outlook: Outlook,
+    pub headline: Headline,
+}
+
+impl Health {
+    /// Takes the same time however many chunks there are.
+    pub fn of(context: &Context, standard: Standard) -> Self {
+        let Standard { scoring, model, .. } = standard;
+        let (size, generation) = (&context.activity.size, &context.activity.generation);
+        let minutes = generation.active_minutes();
+        let capacity =
+            capacity::measure(size.tokens, generation.tool_calls, minutes, &model.curve, &scoring.capacity);
+        let quality = quality::measure(context, &scoring.quality);
+        let patterns = patterns::measure(context, &model, &scoring.patterns);
+        let outlook = Outlook::of(context, standard);
+        let headline = Headline::of(context, &outlook, &quality, &patterns, standard);
+        Self { capacity, quality, patterns, outlook, headline }
+    }
+}
+
+/// How far `x` has come from `from` to `to`, from 0 to 1.
+fn progress(x: f64, from: f64, to: f64) -> f64 {
+    if x >= to { 1.0 } else { ((x - from) / (to - from).max(f64::MIN_POSITIVE)).max(0.0) }
+}
+
+/// The chance of either of two independent risks.
+fn either(a: f64, b: f64) -> f64 {
+    1.0 - (1.0 - a) * (1.0 - b)
+}

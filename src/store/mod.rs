@@ -1,0 +1,36 @@
+//! Where reports and service stats are kept: ClickHouse beside Kafka, or SQLite standalone.
+
+mod calls;
+mod clickhouse;
+mod connection;
+mod ddl;
+pub mod local_db;
+mod migrations;
+mod queries;
+mod selection;
+pub mod sqlite;
+mod sqlite_reader;
+mod store;
+mod totals;
+
+use std::time::Duration;
+
+pub use calls::{Call, CallLog};
+pub use clickhouse::ClickHouse;
+pub use ddl::Ddl;
+pub use migrations::FileKind;
+pub use queries::StoredReport;
+pub use selection::{BadSelection, NoSuchAgent, Selection};
+pub use sqlite_reader::SqliteReader;
+pub use store::Store;
+
+pub const STATS_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A store was last used by a later release.
+#[derive(Debug, thiserror::Error)]
+#[error("{store} has schema version {found}, but this rotwatch knows only up to {known}: upgrade rotwatch")]
+pub struct NewerSchema {
+    store: String,
+    found: usize,
+    known: usize,
+}

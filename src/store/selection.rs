@@ -1,0 +1,97 @@
+//! Which rows a query is about, and which page of them.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Store;
+use super::store::Sql;
+use crate::domain::report::Status;
+use crate::domain::units::{Timestamp, words};
+use crate::formats::codec::json;
+
+const PAGE: usize = 100;
+
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    pub agent_id: Option<String>,
+    /// Empty text is the session of events that name none.
+    pub session_id: Option<String>,
+    pub parent_agent_id: Option<String>,
+    pub agent_name: Option<String>,
+    pub model: Option<String>,
+    /// Each is `key=value`, and all must match.
+    pub labels: Vec<String>,
+    pub search: Option<String>,
+    /// Any may match.
+    pub statuses: Vec<Status>,
+    pub state: State,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub limit: Option<usize>,
+    pub cursor: Option<String>,
+}
+
+words! {
+    #[derive(Default)]
+    State {
+        #[default]
+        Live = "live",
+        Ended = "ended",
+        All = "all",
+    }
+}
+
+/// The asker's mistake, where any other error is the store's.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadSelection(pub String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no report for {0}")]
+pub struct NoSuchAgent(String);
+
+impl NoSuchAgent {
+    pub(super) fn of(which: &Selection) -> Self {
+        let session = which.session_id.as_ref().map(|id| format!(" in session {id:?}")).unwrap_or_default();
+        Self(format!("agent {:?}{session}", which.agent_id.as_deref().unwrap_or_default()))
+    }
+}
+
+impl Selection {
+    /// Adds the conditions on who an agent is.
+    pub(super) fn narrow(&self, sql: Sql, store: &Store) -> Sql {
+        let found = ["agent_id", "session_id", "agent_name"]
+            .map(|name| format!("instr(lower({name}), lower(?)) > 0"));
+        sql.and("agent_id = ?", &self.agent_id)
+            .and("session_id = ?", &self.session_id)
+            .and("parent_agent_id = ?", &self.parent_agent_id)
+            .and("agent_name = ?", &self.agent_name)
+            .and("model = ?", &self.model)
+            .and(store.has_label(), &self.labels)
+            .and(&found.join(" OR "), &self.search)
+    }
+
+    pub(super) fn page_size(&self) -> usize {
+        self.limit.unwrap_or(PAGE)
+    }
+
+    /// The keys of the last row of the page before.
+    pub(super) fn after<Keys: DeserializeOwned>(&self) -> Result<Option<Keys>, BadSelection> {
+        let read = |cursor| serde_json::from_slice(&URL_SAFE_NO_PAD.decode(cursor).ok()?).ok();
+        let bad = || BadSelection("cursor: expected a next_cursor from this route".into());
+        self.cursor.as_ref().map(|cursor| read(cursor).ok_or_else(bad)).transpose()
+    }
+
+    /// Cuts `rows` down to a page. Returns the cursor of the next, if there is one.
+    pub(super) fn cut<T, Keys: Serialize>(
+        &self,
+        rows: &mut Vec<T>,
+        keys: impl Fn(&T) -> Keys,
+    ) -> Option<String> {
+        let more = rows.len() > self.page_size();
+        rows.truncate(self.page_size());
+        rows.last().filter(|_| more).map(|last| URL_SAFE_NO_PAD.encode(json::print(&keys(last))))
+    }
+}
