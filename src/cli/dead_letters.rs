@@ -9,7 +9,7 @@ use super::Format;
 use super::timeline::printable;
 use crate::config::Config;
 use crate::kafka::dead_letter::{CAUSE, CUT_FROM, OFFSET, PARTITION, TEXT_LEFT_OUT, TOPIC};
-use crate::kafka::{Cluster, Letter, LetterBox, Link};
+use crate::kafka::{Cluster, DeadLetter, DeadLetterReader, MetadataClient};
 
 /// List the records that couldn't be used, or send them again
 #[derive(clap::Args)]
@@ -34,8 +34,8 @@ impl DeadLetters {
         let cluster = Cluster::new(&config.kafka)
             .context("dead letters need kafka.brokers; standalone, the sender is told")?;
         // A wrong password or certificate is named here, where reading would only time out.
-        Link::new(&cluster)?.brokers()?;
-        let (letters, mut out) = (LetterBox::open(cluster)?, stdout().lock());
+        MetadataClient::new(&cluster)?.brokers()?;
+        let (letters, mut out) = (DeadLetterReader::open(cluster)?, stdout().lock());
         match (self.action, format) {
             (Action::List, Format::Json) => letters.each(|letter| Ok(writeln!(out, "{}", as_json(&letter))?)),
             (Action::List, Format::Text) => {
@@ -59,13 +59,13 @@ impl DeadLetters {
     }
 }
 
-fn describe(letter: &Letter, remark: &str) -> String {
+fn describe(letter: &DeadLetter, remark: &str) -> String {
     let [topic, partition, offset] = [TOPIC, PARTITION, OFFSET].map(|name| letter.header(name));
     let resent = if letter.resent { " (resent)" } else { "" };
     printable(&format!("{topic} partition {partition} offset {offset}{resent}: {remark}"))
 }
 
-fn as_json(letter: &Letter) -> Value {
+fn as_json(letter: &DeadLetter) -> Value {
     let number = |name| letter.header(name).parse::<i64>().ok();
     let value = letter.record.value.as_deref().unwrap_or_default();
     let text = str::from_utf8(value).ok();

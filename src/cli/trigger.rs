@@ -16,9 +16,9 @@ use crate::kafka::Cluster;
 use crate::kafka::registry::Registry;
 use crate::observe::Stats;
 use crate::observe::clock;
-use crate::runtime::daemon::{patiently, stop_on_signals};
-use crate::runtime::trigger::source::{Daemon, Source, Topics};
-use crate::runtime::trigger::{Courier, Desk, Endpoint, Notice, Store, Terms};
+use crate::runtime::daemon::{retry_until_ready, stop_on_signals};
+use crate::runtime::trigger::source::{Daemon, ReportSource, Topics};
+use crate::runtime::trigger::{DeliveryRules, Dispatcher, Endpoint, Notice, Scheduler, Store};
 use crate::scoring::policy::Scope;
 
 /// Call a webhook or a command for each trigger, and send back the result
@@ -87,11 +87,14 @@ impl Trigger {
 
         // Triggers from before this have expired.
         let since = clock::now().minus_seconds(config.scoring.triggers.expiry_seconds);
-        let pulse = stats.pulse("reports", true);
-        let source: Box<dyn Source> = match Cluster::new(&config.kafka).filter(|_| self.url.is_none()) {
+        let heartbeat = stats.heartbeat("reports", true);
+        let source: Box<dyn ReportSource> = match Cluster::new(&config.kafka).filter(|_| self.url.is_none()) {
             Some(cluster) => {
                 let registry = Registry::new(&config.schema_registry)?;
-                if runtime.block_on(patiently(&pulse, &stop, || cluster.prepare_reports()))?.is_none() {
+                if runtime
+                    .block_on(retry_until_ready(&heartbeat, &stop, || cluster.prepare_reports()))?
+                    .is_none()
+                {
                     return Ok(());
                 }
                 Box::new(Topics::join(
@@ -99,34 +102,40 @@ impl Trigger {
                     registry.as_ref(),
                     &self.group(),
                     since,
-                    pulse,
+                    heartbeat,
                     runtime.clone(),
                 )?)
             }
             None => {
                 let address = self.url.as_ref().unwrap_or(&config.http.listen);
-                Box::new(Daemon::new(address, config.http.clone(), (cursor, since), pulse, runtime.clone())?)
+                Box::new(Daemon::new(
+                    address,
+                    config.http.clone(),
+                    (cursor, since),
+                    heartbeat,
+                    runtime.clone(),
+                )?)
             }
         };
-        let terms = Terms {
+        let rules = DeliveryRules {
             actions: self.action.clone(),
             min_priority: self.min_priority,
             routes,
             max_per_minute: self.max_per_minute.unwrap_or(config.trigger.max_per_minute).get() as usize,
             tries: config.trigger.tries.get(),
         };
-        tracing::info!(dry_run = self.dry_run, max_per_minute = terms.max_per_minute, "reading reports");
-        let courier = Courier {
-            desk: Desk::new(terms, memory),
+        tracing::info!(dry_run = self.dry_run, max_per_minute = rules.max_per_minute, "reading reports");
+        let dispatcher = Dispatcher {
+            scheduler: Scheduler::new(rules, memory),
             store,
             source,
             endpoints,
             pause_file: self.pause_file.clone(),
             dry_run: self.dry_run,
-            calls: stats.pulse("calls", true),
-            results: stats.pulse("results", true),
+            calls: stats.heartbeat("calls", true),
+            results: stats.heartbeat("results", true),
         };
-        courier.run(runtime, &stop, |notice| Ok(writeln!(stdout(), "{}", line(notice, format))?))
+        dispatcher.run(runtime, &stop, |notice| Ok(writeln!(stdout(), "{}", line(notice, format))?))
     }
 
     /// The configured routes, then the command line's for all the rest.

@@ -17,7 +17,7 @@ pub use shown::without_credentials;
 
 use crate::formats::codec::Encoding;
 use crate::scoring::engine::Rules;
-use crate::scoring::fleet_metrics::{Metrics, Sources};
+use crate::scoring::fleet_metrics::{LabelSets, Metrics};
 use crate::scoring::models::CustomModel;
 use crate::scoring::policy::{Policy, Scope};
 use crate::scoring::settings::Scoring;
@@ -225,7 +225,7 @@ impl Config {
     pub fn rules(&self) -> Result<Rules> {
         let mut rules = Rules::new(self.scoring.clone(), self.model.clone(), self.policy.clone())
             .map_err(|problem| anyhow!(problem))?;
-        rules.sources = Sources::new(&self.metrics).map_err(|problem| anyhow!(problem))?.into();
+        rules.sources = LabelSets::new(&self.metrics).map_err(|problem| anyhow!(problem))?.into();
         Ok(rules)
     }
 }

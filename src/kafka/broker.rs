@@ -1,4 +1,4 @@
-//! The worker's `Log`, on a real cluster.
+//! The worker's `Transport`, on a real cluster.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +9,14 @@ use rdkafka::error::KafkaError;
 use rdkafka::{Offset as At, TopicPartitionList};
 
 use super::Cluster;
-use super::clients::{Quiet, incoming, is_permanent, membership};
+use super::clients::{LoggingContext, incoming, is_permanent, membership};
 use super::input::Input;
-use super::log::{Incoming, InputBounds, Lent, Log, Offset, Outcome, PartitionId, Polled, Position, Topic};
 use super::transactions::Transactions;
+use super::transport::{
+    Incoming, InputBounds, Offset, Outcome, PartitionId, Polled, Position, RecordRef, Topic, Transport,
+};
 use crate::domain::units::Timestamp;
-use crate::observe::Pulse;
+use crate::observe::Heartbeat;
 use crate::observe::clock;
 
 /// Short, because partitions that are running wait meanwhile.
@@ -24,7 +26,7 @@ pub struct Broker {
     // Dropped in this order, so that no transaction outlives our place in the group.
     transactions: Transactions,
     input: Input,
-    state: BaseConsumer<Quiet>,
+    state: BaseConsumer<LoggingContext>,
     state_topic: String,
 }
 
@@ -32,16 +34,16 @@ impl Broker {
     pub const GROUP: &str = "score";
 
     /// Call it on the worker's own thread. `worker` must be unique, and is best the same after a restart.
-    pub fn connect(cluster: &Cluster, worker: &str, pulse: Arc<Pulse>) -> Result<Self> {
+    pub fn connect(cluster: &Cluster, worker: &str, heartbeat: Arc<Heartbeat>) -> Result<Self> {
         Ok(Self {
             transactions: Transactions::new(
                 cluster.clone(),
                 cluster.name(&format!("{}.{worker}", Self::GROUP)),
             ),
-            input: Input::join(cluster, Self::GROUP, pulse)?,
+            input: Input::join(cluster, Self::GROUP, heartbeat)?,
             state: cluster.consumer(
                 "restore",
-                Quiet::default(),
+                LoggingContext::default(),
                 &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")],
             )?,
             state_topic: cluster.topic(Topic::State),
@@ -49,7 +51,7 @@ impl Broker {
     }
 }
 
-impl Log for Broker {
+impl Transport for Broker {
     fn now(&self) -> Timestamp {
         clock::now()
     }
@@ -69,7 +71,7 @@ impl Log for Broker {
 
     fn commit<'a>(
         &mut self,
-        records: impl Iterator<Item = Lent<'a>>,
+        records: impl Iterator<Item = RecordRef<'a>>,
         offsets: &[(PartitionId, Offset)],
     ) -> Result<Outcome> {
         if offsets.is_empty() {

@@ -11,10 +11,10 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, Statistics, TopicPartitionList};
 
-use super::log::{FORWARDED, Incoming, Polled, Topic};
+use super::transport::{FORWARDED, Incoming, Polled, Topic};
 use crate::config;
 use crate::domain::units::Timestamp;
-use crate::observe::Pulse;
+use crate::observe::Heartbeat;
 
 pub(super) type Settings<'a> = &'a [(&'a str, &'a str)];
 
@@ -130,16 +130,16 @@ impl Cluster {
 
 /// Keeps librdkafka's many lines about one outage out of the log, and its last word for our own.
 #[derive(Default)]
-pub struct Quiet {
+pub struct LoggingContext {
     last_error: Mutex<Option<String>>,
     logged: AtomicBool,
     /// Given the lag, if the client collects statistics.
-    pub pulse: Option<Arc<Pulse>>,
+    pub heartbeat: Option<Arc<Heartbeat>>,
 }
 
-impl Quiet {
-    pub fn reporting_to(pulse: Arc<Pulse>) -> Self {
-        Self { pulse: Some(pulse), ..Self::default() }
+impl LoggingContext {
+    pub fn reporting_to(heartbeat: Arc<Heartbeat>) -> Self {
+        Self { heartbeat: Some(heartbeat), ..Self::default() }
     }
 
     /// Whether a line of log has come since we last asked. A poll that meets one returns nothing.
@@ -152,7 +152,7 @@ impl Quiet {
     }
 }
 
-impl ClientContext for Quiet {
+impl ClientContext for LoggingContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.logged.store(true, Ordering::Relaxed);
         // This is the only word we get that retention has overtaken a reader.
@@ -179,21 +179,21 @@ impl ClientContext for Quiet {
             // From what was read, since a consumer never hears of the offsets that a transaction commits.
             .map(|it| if it.consumer_lag_stored < 0 { it.consumer_lag } else { it.consumer_lag_stored })
             .map(|lag| lag.max(0) as u64);
-        self.pulse.iter().for_each(|pulse| pulse.set_lag(lags.clone().sum()));
+        self.heartbeat.iter().for_each(|heartbeat| heartbeat.set_lag(lags.clone().sum()));
     }
 }
 
-impl ConsumerContext for Quiet {}
+impl ConsumerContext for LoggingContext {}
 
 /// Notes each rebalance for the worker to act on. Nothing slow may happen inside the callback.
 pub struct Member<Note = Mutex<Option<Result<Polled, KafkaError>>>> {
-    pub quiet: Quiet,
+    pub quiet: LoggingContext,
     pub change: Note,
 }
 
 impl<Note: Default> Member<Note> {
-    pub fn new(pulse: Arc<Pulse>) -> Self {
-        Self { quiet: Quiet::reporting_to(pulse), change: Note::default() }
+    pub fn new(heartbeat: Arc<Heartbeat>) -> Self {
+        Self { quiet: LoggingContext::reporting_to(heartbeat), change: Note::default() }
     }
 }
 

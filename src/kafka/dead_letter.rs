@@ -1,6 +1,6 @@
 //! A record that can't be used, byte for byte, with its origin and the cause in its headers.
 
-use super::log::{Incoming, Lent, Outgoing, Topic};
+use super::transport::{Incoming, Outgoing, RecordRef, Topic};
 use crate::formats::codec::{self, Encoding};
 
 pub const CAUSE: &str = "rotwatch-cause";
@@ -35,7 +35,7 @@ pub(super) fn of(record: Incoming, origin: &str, cause: &dyn std::fmt::Display) 
 
 /// The dead letter with no text in it, or None for any other record. Every role's letters come
 /// this way as they are committed, unless `kafka.dead_letter_text` allows text.
-pub(super) fn without_text(letter: Lent) -> Option<Outgoing> {
+pub(super) fn without_text(letter: RecordRef) -> Option<Outgoing> {
     let value = letter.value.filter(|value| letter.topic == Topic::DeadLetters && !value.is_empty())?;
     let (mut length, mut headers) = (value.len().to_string(), Vec::new());
     for (name, text) in letter.headers {

@@ -10,16 +10,16 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::broker::{list, offset, survive};
-use super::clients::{Quiet, incoming};
-use super::log::{Outcome, Outgoing, Topic};
-use super::registry::{Admission, Gate, Registry, framed_value};
+use super::clients::{LoggingContext, incoming};
+use super::registry::{Admission, Registry, SchemaWait, framed_value};
 use super::transactions::Transactions;
+use super::transport::{Outcome, Outgoing, Topic};
 use super::{Cluster, dead_letter};
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::codec;
 use crate::observe::clock;
-use crate::observe::{Condition, Pulse};
+use crate::observe::{Condition, Heartbeat};
 
 const BATCH_BYTES: usize = 32 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,10 +45,10 @@ struct Progress {
 }
 
 pub struct ReportFeed {
-    consumer: BaseConsumer<Quiet>,
+    consumer: BaseConsumer<LoggingContext>,
     topic: String,
-    gate: Gate,
-    pulse: Arc<Pulse>,
+    schema_wait: SchemaWait,
+    heartbeat: Arc<Heartbeat>,
     /// Records that aren't reports, until `commit` has set them aside.
     unreadable: Vec<Outgoing>,
     transactions: Transactions,
@@ -64,7 +64,7 @@ impl ReportFeed {
         group: &str,
         instance: &str,
         start: Start,
-        pulse: Arc<Pulse>,
+        heartbeat: Arc<Heartbeat>,
     ) -> Result<Self> {
         let reset = match start {
             Start::Earliest | Start::Since(_) => "earliest",
@@ -75,7 +75,8 @@ impl ReportFeed {
             ("statistics.interval.ms", "5000"),
             ("enable.partition.eof", "true"),
         ];
-        let consumer = cluster.consumer(group, Quiet::reporting_to(Arc::clone(&pulse)), &settings)?;
+        let consumer =
+            cluster.consumer(group, LoggingContext::reporting_to(Arc::clone(&heartbeat)), &settings)?;
         let topic = cluster.topic(Topic::Reports);
         if let Start::Since(time) = start
             && let Err(error) = skip_to(time, &consumer, &topic)
@@ -87,8 +88,8 @@ impl ReportFeed {
         Ok(Self {
             consumer,
             topic,
-            gate: Gate::new(Registry::schemas(registry)),
-            pulse,
+            schema_wait: SchemaWait::new(Registry::schemas(registry)),
+            heartbeat,
             unreadable: Vec::new(),
             transactions,
             progress: HashMap::new(),
@@ -108,7 +109,7 @@ impl ReportFeed {
             let message = match self.consumer.poll(wait) {
                 Some(Ok(message)) => message,
                 Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    self.progress.entry(partition).or_default().at_end = !self.gate.holds(partition);
+                    self.progress.entry(partition).or_default().at_end = !self.schema_wait.holds(partition);
                     continue;
                 }
                 Some(Err(error)) => {
@@ -120,7 +121,7 @@ impl ReportFeed {
             let (partition, value) = (message.partition(), framed_value(&message).unwrap_or_default());
             let progress = self.progress.entry(partition).or_default();
             progress.at_end = false;
-            let schema = match self.gate.admit(partition, message.offset(), &value) {
+            let schema = match self.schema_wait.admit(partition, message.offset(), &value) {
                 Admission::Admitted(schema) => schema,
                 Admission::HeldAt(offset) => {
                     (progress.next, progress.overrun) = (offset, true);
@@ -145,10 +146,10 @@ impl ReportFeed {
             self.forget_lost_partitions();
         }
         let seek = |partition, at| self.consumer.seek(&self.topic, partition, Offset::Offset(at), TIMEOUT);
-        self.gate.reopen(|partition, at| seek(partition, at).is_ok());
-        match self.gate.obstacle() {
-            Some(cause) => self.pulse.stall(cause),
-            None => self.pulse.beat(Condition::Working),
+        self.schema_wait.reopen(|partition, at| seek(partition, at).is_ok());
+        match self.schema_wait.obstacle() {
+            Some(cause) => self.heartbeat.stall(cause),
+            None => self.heartbeat.beat(Condition::Working),
         }
     }
 
@@ -157,7 +158,7 @@ impl ReportFeed {
         let Ok(assignment) = self.consumer.assignment() else { return Vec::new() };
         let ours = Vec::from_iter(assignment.elements().iter().map(|element| element.partition()));
         self.progress.retain(|partition, _| ours.contains(partition));
-        self.gate.retain(|partition| ours.contains(&partition));
+        self.schema_wait.retain(|partition| ours.contains(&partition));
         ours
     }
 
@@ -206,7 +207,7 @@ impl ReportFeed {
         Ok(std::mem::take(&mut self.unreadable).len())
     }
 
-    /// The consumer's positions, short of what the gate has dropped.
+    /// The consumer's positions, short of the records that wait for a schema.
     fn handed_over(&self) -> Result<TopicPartitionList> {
         let positions = self.consumer.position()?;
         let ours = positions.elements().into_iter().map(|element| element.partition());
@@ -220,7 +221,7 @@ impl ReportFeed {
 }
 
 /// Gives the group an offset at `time` in each partition where it has none.
-fn skip_to(time: Timestamp, consumer: &BaseConsumer<Quiet>, topic: &str) -> KafkaResult<()> {
+fn skip_to(time: Timestamp, consumer: &BaseConsumer<LoggingContext>, topic: &str) -> KafkaResult<()> {
     let (mut all, mut new) = (TopicPartitionList::new(), TopicPartitionList::new());
     let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
     for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {

@@ -17,8 +17,8 @@ use rdkafka::message::BorrowedMessage;
 use super::Cluster;
 use super::broker::{offset, survive};
 use super::clients::{Member, Settings, incoming};
-use super::log::{PartitionId, Polled};
-use crate::observe::Pulse;
+use super::transport::{PartitionId, Polled};
+use crate::observe::Heartbeat;
 
 /// The longer a partition is served at once, the more events one write of a session's state covers.
 const TURN: Duration = Duration::from_millis(50);
@@ -47,9 +47,9 @@ pub struct Input {
 
 impl Input {
     /// Call it on the thread that will poll.
-    pub fn join(cluster: &Cluster, group: &str, pulse: Arc<Pulse>) -> Result<Self> {
+    pub fn join(cluster: &Cluster, group: &str, heartbeat: Arc<Heartbeat>) -> Result<Self> {
         let topic = cluster.events_topic();
-        let mut consumer = cluster.tuned_consumer(group, Member::new(pulse), DEFAULTS, MUSTS)?;
+        let mut consumer = cluster.tuned_consumer(group, Member::new(heartbeat), DEFAULTS, MUSTS)?;
         consumer.set_nonempty_callback(waker());
         consumer.subscribe(&[&topic])?;
         Ok(Self { queues: VecDeque::new(), turn_ends: Instant::now(), consumer: consumer.into(), topic })

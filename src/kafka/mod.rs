@@ -3,11 +3,10 @@
 mod broker;
 mod clients;
 pub mod dead_letter;
+mod dead_letter_reader;
 mod feed;
 mod input;
-mod letter_box;
-mod link;
-mod log;
+mod metadata;
 mod normalize;
 mod outbox;
 mod partition;
@@ -18,18 +17,19 @@ mod sender;
 mod simulation;
 mod topics;
 mod transactions;
+mod transport;
 mod worker;
 
 pub use broker::Broker;
 pub use clients::Cluster;
+pub use dead_letter_reader::{DeadLetter, DeadLetterReader};
 pub use feed::{ReportFeed, Start};
-pub use letter_box::{Letter, LetterBox};
-pub use link::Link;
-pub use log::Topic;
+pub use metadata::MetadataClient;
 pub use normalize::Normalizer;
 pub use sender::EventSender;
-pub use topics::Unready;
-pub use worker::{Shop, Worker};
+pub use topics::SetupError;
+pub use transport::Topic;
+pub use worker::{Worker, WorkerConfig};
 
 use crate::domain::event::Event;
 

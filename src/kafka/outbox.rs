@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::log::{Lent, Outgoing, PartitionId};
+use super::transport::{Outgoing, PartitionId, RecordRef};
 
 #[derive(Default)]
 pub struct Outbox {
@@ -43,7 +43,7 @@ impl Outbox {
         self.push(from, Outgoing { topic, partition, key, value, timestamp, headers });
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Lent<'_>> {
+    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
         self.records.iter().map(|(_, record)| record.lend_by(|span| &self.bytes[span.clone()]))
     }
 

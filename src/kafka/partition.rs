@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::log::{FORWARDED, Incoming, Offset, Outgoing, PartitionId, TRIGGER, Topic};
 use super::outbox::Outbox;
-use super::registry::{Admission, Gate};
-use super::{Shop, dead_letter, home_of};
+use super::registry::{Admission, SchemaWait};
+use super::transport::{FORWARDED, Incoming, Offset, Outgoing, PartitionId, TRIGGER, Topic};
+use super::{WorkerConfig, dead_letter, home_of};
 use crate::domain::event::Event;
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, Encoding};
-use crate::observe::{Counter, Tally};
+use crate::observe::{Counter, PendingCounts};
 use crate::scoring::engine::{Engine, state};
 
 /// Closes every transaction on a state partition, and says what the state there stands for.
@@ -36,13 +36,13 @@ pub struct Partition {
     committed_offset: Offset,
     /// Set from a seal until its commit.
     sealed: bool,
-    tally: Tally,
+    counts: PendingCounts,
     dead_letters: u64,
 }
 
 impl Partition {
     pub fn new(id: PartitionId, mut engine: Engine, from: Checkpoint) -> Self {
-        engine.census.publish();
+        engine.fleet_metrics.publish();
         Self {
             id,
             engine,
@@ -51,7 +51,7 @@ impl Partition {
             caught_up: false,
             committed_offset: from.next_offset,
             sealed: false,
-            tally: Tally::default(),
+            counts: PendingCounts::default(),
             dead_letters: 0,
         }
     }
@@ -59,24 +59,24 @@ impl Partition {
     pub fn take(
         &mut self,
         record: Incoming,
-        gate: &mut Gate,
+        schema_wait: &mut SchemaWait,
         now: Timestamp,
         room: bool,
-        shop: &Shop,
+        config: &WorkerConfig,
         outbox: &mut Outbox,
     ) {
         if record.offset < self.next_offset {
             return;
         }
         let value = record.value.as_deref().unwrap_or_default();
-        let Admission::Admitted(schema) = gate.admit(self.id, record.offset, value) else {
+        let Admission::Admitted(schema) = schema_wait.admit(self.id, record.offset, value) else {
             self.caught_up = false;
             return;
         };
         let arrival = record.appended_at.unwrap_or(now);
         (self.next_offset, self.caught_up) = (record.offset + 1, false);
         self.clock = self.clock.max(arrival);
-        if let Err(cause) = self.score(&record, schema.as_deref(), arrival, room, shop, outbox) {
+        if let Err(cause) = self.score(&record, schema.as_deref(), arrival, room, config, outbox) {
             self.dead_letters += 1;
             // Ever more seldom, so that a flood of them doesn't become one in the log.
             if self.dead_letters.is_power_of_two() {
@@ -87,8 +87,8 @@ impl Partition {
                     "dead letter: {cause}"
                 );
             }
-            self.tally.add(Counter::DeadLetters);
-            outbox.push_copy(self.id, dead_letter::of(record, &shop.events_topic, &cause));
+            self.counts.add(Counter::DeadLetters);
+            outbox.push_copy(self.id, dead_letter::of(record, &config.events_topic, &cause));
         }
     }
 
@@ -98,11 +98,11 @@ impl Partition {
         schema: Option<&codec::WriterSchema>,
         arrival: Timestamp,
         room: bool,
-        shop: &Shop,
+        config: &WorkerConfig,
         outbox: &mut Outbox,
     ) -> anyhow::Result<()> {
         let event = codec::decode_event_with(record.value.as_deref().unwrap_or_default(), schema)?;
-        let home = home_of(&event, shop.partitions);
+        let home = home_of(&event, config.partitions);
         if home != self.id {
             anyhow::ensure!(!record.forwarded, "it was forwarded, but its agent belongs to partition {home}");
             return self.forward(
@@ -111,8 +111,8 @@ impl Partition {
                 outbox,
             );
         }
-        if let Some(report) = self.tally.applied(self.engine.apply(&event, arrival, room)?, arrival) {
-            self.report(&report, arrival, shop, outbox);
+        if let Some(report) = self.counts.applied(self.engine.apply(&event, arrival, room)?, arrival) {
+            self.report(&report, arrival, config, outbox);
         }
         Ok(())
     }
@@ -125,15 +125,15 @@ impl Partition {
             "it is in the wrong partition, and too large to forward: key it by agent_id"
         );
         let record = Outgoing::new(Topic::Events, Some(home), event.agent_id.into_bytes(), Some(value));
-        self.tally.add(Counter::Forwarded);
+        self.counts.add(Counter::Forwarded);
         outbox.push_copy(self.id, Outgoing { headers: vec![(FORWARDED, self.id.to_string())], ..record });
         Ok(())
     }
 
-    fn report(&mut self, report: &Report, arrival: Timestamp, shop: &Shop, outbox: &mut Outbox) {
-        self.tally.report(report);
+    fn report(&mut self, report: &Report, arrival: Timestamp, config: &WorkerConfig, outbox: &mut Outbox) {
+        self.counts.report(report);
         let key = outbox.copy(report.agent_id.as_bytes());
-        let value = outbox.write(|bytes| shop.encoding.append_report(report, bytes));
+        let value = outbox.write(|bytes| config.encoding.append_report(report, bytes));
         let headers = report.triggers().take(1).map(|_| (TRIGGER, "true".into())).collect();
         let record = Outgoing::new(Topic::Reports, None, key, Some(value));
         outbox.push(self.id, Outgoing { timestamp: Some(arrival), headers, ..record });
@@ -145,10 +145,16 @@ impl Partition {
     }
 
     /// In a backlog, an agent that seems idle by the wall clock may have events waiting.
-    pub fn expire(&mut self, now: Timestamp, most_records: usize, shop: &Shop, outbox: &mut Outbox) {
+    pub fn expire(
+        &mut self,
+        now: Timestamp,
+        most_records: usize,
+        config: &WorkerConfig,
+        outbox: &mut Outbox,
+    ) {
         let now = if self.caught_up { now } else { self.clock };
         for report in self.engine.expire(now, most_records) {
-            self.report(&report, now, shop, outbox);
+            self.report(&report, now, config, outbox);
         }
     }
 
@@ -158,7 +164,7 @@ impl Partition {
     }
 
     /// Moves the engine's changes to the outbox. Returns the checkpoint that must follow them.
-    pub fn seal(&mut self, shop: &Shop, outbox: &mut Outbox) -> Outgoing {
+    pub fn seal(&mut self, config: &WorkerConfig, outbox: &mut Outbox) -> Outgoing {
         self.sealed = true;
         self.engine.store_changes(|key, value| {
             let (key, value) = (outbox.copy(key), value.map(|value| outbox.copy(value)));
@@ -167,15 +173,15 @@ impl Partition {
         let checkpoint = Checkpoint {
             next_offset: self.next_offset,
             clock: self.clock,
-            partitions: shop.partitions,
+            partitions: config.partitions,
             sessions: self.engine.session_count(),
         };
         Outgoing::new(Topic::State, Some(self.id), Checkpoint::KEY.into(), Some(state::encode(&checkpoint)))
     }
 
-    pub fn committed(&mut self) -> Tally {
-        self.engine.census.publish();
+    pub fn committed(&mut self) -> PendingCounts {
+        self.engine.fleet_metrics.publish();
         (self.committed_offset, self.sealed) = (self.next_offset, false);
-        std::mem::take(&mut self.tally)
+        std::mem::take(&mut self.counts)
     }
 }

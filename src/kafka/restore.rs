@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::Shop;
-use super::log::{Incoming, InputBounds, Outgoing, PartitionId, Position, Topic};
+use super::WorkerConfig;
 use super::partition::{Checkpoint, Partition};
+use super::transport::{Incoming, InputBounds, Outgoing, PartitionId, Position, Topic};
 use crate::domain::units::Timestamp;
 use crate::observe::Progress;
 use crate::scoring::engine::{Engine, Restore, state};
@@ -75,8 +75,8 @@ impl Restoration {
     }
 
     /// Names what is wrong if the group's offset isn't the one that the state was stored with.
-    pub fn disagreement(&self, input: InputBounds, shop: &Shop) -> Option<String> {
-        let (id, group) = (self.id, &shop.group);
+    pub fn disagreement(&self, input: InputBounds, config: &WorkerConfig) -> Option<String> {
+        let (id, group) = (self.id, &config.group);
         match (self.checkpoint, input.committed?) {
             (None, committed) => Some(format!(
                 "group {group} is at offset {committed} of partition {id}, but the state topic has no checkpoint \
@@ -92,16 +92,16 @@ impl Restoration {
     }
 
     /// Where to read the input from.
-    pub fn position(&self, input: InputBounds, shop: &Shop) -> Result<Position> {
-        let (id, topic) = (self.id, &shop.events_topic);
+    pub fn position(&self, input: InputBounds, config: &WorkerConfig) -> Result<Position> {
+        let (id, topic) = (self.id, &config.events_topic);
         let Some(Checkpoint { next_offset, partitions, .. }) = self.checkpoint else {
             return Ok(Position::Beginning);
         };
         ensure!(
-            partitions == shop.partitions,
+            partitions == config.partitions,
             "{topic} has {} partitions, but its state was stored for {partitions}, so agents have moved; \
              {START_AFRESH}",
-            shop.partitions
+            config.partitions
         );
         ensure!(
             next_offset <= input.end,
@@ -111,7 +111,7 @@ impl Restoration {
         );
         if next_offset < input.earliest {
             let gone = format!("offsets {next_offset} to {} of {topic} partition {id}", input.earliest - 1);
-            if !shop.skip_expired_events {
+            if !config.skip_expired_events {
                 bail!(
                     "{gone} were deleted before they were scored; to go on without them, set kafka.skip_expired_events"
                 );
@@ -121,9 +121,9 @@ impl Restoration {
         Ok(Position::At(next_offset.max(input.earliest)))
     }
 
-    pub fn finish(self, shop: &Shop) -> Result<Partition> {
+    pub fn finish(self, config: &WorkerConfig) -> Result<Partition> {
         let (id, checkpoint) = (self.id, self.checkpoint.unwrap_or_default());
-        let engine = Engine::restore(Arc::clone(&shop.rules), self.records);
+        let engine = Engine::restore(Arc::clone(&config.rules), self.records);
         let engine = engine.with_context(|| format!("can't restore state partition {id}"))?;
         let (found, expected) = (engine.session_count(), checkpoint.sessions);
         ensure!(

@@ -7,13 +7,13 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::Cluster;
-use super::clients::Quiet;
+use super::clients::LoggingContext;
 use crate::domain::event::Event;
 use crate::formats::codec::Encoding;
 
 #[derive(Clone)]
 pub struct EventSender {
-    producer: FutureProducer<Quiet>,
+    producer: FutureProducer<LoggingContext>,
     topic: String,
     encoding: Encoding,
 }
@@ -21,7 +21,7 @@ pub struct EventSender {
 impl EventSender {
     pub fn new(cluster: &Cluster, encoding: Encoding) -> Result<Self> {
         Ok(Self {
-            producer: cluster.producer(Quiet::default(), &[])?,
+            producer: cluster.producer(LoggingContext::default(), &[])?,
             topic: cluster.events_topic(),
             encoding,
         })

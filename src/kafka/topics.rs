@@ -7,13 +7,13 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::Cluster;
-use super::clients::Quiet;
-use super::link::{Link, TIMEOUT};
-use super::log::Topic;
+use super::clients::LoggingContext;
+use super::metadata::{MetadataClient, TIMEOUT};
+use super::transport::Topic;
 use crate::observe::finding::{Finding, Verdict};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unready {
+pub enum SetupError {
     /// Worth trying again.
     #[error("{0}")]
     Unreachable(String),
@@ -21,7 +21,7 @@ pub enum Unready {
     Refused(#[from] anyhow::Error),
 }
 
-impl From<Finding> for Unready {
+impl From<Finding> for SetupError {
     fn from(finding: Finding) -> Self {
         Self::Refused(finding.into())
     }
@@ -45,17 +45,17 @@ impl Topic {
 
 impl Cluster {
     /// For a process that only sends events.
-    pub async fn prepare_events(&self) -> Result<(), Unready> {
+    pub async fn prepare_events(&self) -> Result<(), SetupError> {
         Admin::new(self)?.ensure_all(Topic::SENDING).await
     }
 
     /// For a process that only reads reports.
-    pub async fn prepare_reports(&self) -> Result<(), Unready> {
+    pub async fn prepare_reports(&self) -> Result<(), SetupError> {
         Admin::new(self)?.ensure_all(Topic::READING).await
     }
 
     /// Returns the number of input partitions.
-    pub async fn prepare_scoring(&self) -> Result<i32, Unready> {
+    pub async fn prepare_scoring(&self) -> Result<i32, SetupError> {
         self.check_names()?;
         let mut admin = Admin::new(self)?;
         admin.ensure_all(Topic::SCORING).await?;
@@ -71,7 +71,7 @@ impl Cluster {
     }
 
     /// What preparing `topics` would find. It changes nothing.
-    pub async fn examine(&self, topics: &[Topic]) -> Result<Vec<Finding>, Unready> {
+    pub async fn examine(&self, topics: &[Topic]) -> Result<Vec<Finding>, SetupError> {
         self.check_names()?;
         let (mut admin, mut findings) = (Admin::new(self)?, Vec::new());
         // Only a scorer needs to be allowed to see the topics' settings.
@@ -79,7 +79,7 @@ impl Cluster {
         for &topic in topics {
             match admin.examine(topic, scores).await {
                 Ok(found) => findings.extend(found),
-                Err(Unready::Refused(error)) => findings.push(error.downcast()?),
+                Err(SetupError::Refused(error)) => findings.push(error.downcast()?),
                 Err(unreachable) => return Err(unreachable),
             }
         }
@@ -100,19 +100,20 @@ impl Cluster {
 
 struct Admin<'a> {
     cluster: &'a Cluster,
-    admin: AdminClient<Quiet>,
-    link: Link,
+    admin: AdminClient<LoggingContext>,
+    link: MetadataClient,
     /// Of the events topic once it has been seen, and `kafka.partitions` until then.
     partitions: i32,
 }
 
 impl<'a> Admin<'a> {
     fn new(cluster: &'a Cluster) -> anyhow::Result<Self> {
-        let (admin, link) = (cluster.client(&[], &[], Quiet::default())?, Link::new(cluster)?);
+        let (admin, link) =
+            (cluster.client(&[], &[], LoggingContext::default())?, MetadataClient::new(cluster)?);
         Ok(Self { cluster, admin, link, partitions: cluster.settings.partitions.get().into() })
     }
 
-    async fn ensure_all(&mut self, topics: &[Topic]) -> Result<(), Unready> {
+    async fn ensure_all(&mut self, topics: &[Topic]) -> Result<(), SetupError> {
         for &topic in topics {
             if self.count(topic)?.is_none() {
                 self.create(topic, AdminOptions::new()).await?;
@@ -123,7 +124,7 @@ impl<'a> Admin<'a> {
         Ok(())
     }
 
-    async fn examine(&mut self, topic: Topic, with_settings: bool) -> Result<Vec<Finding>, Unready> {
+    async fn examine(&mut self, topic: Topic, with_settings: bool) -> Result<Vec<Finding>, SetupError> {
         let name = self.cluster.topic(topic);
         let Some(partitions) = self.count(topic)? else {
             self.create(topic, AdminOptions::new().validate_only(true)).await?;
@@ -135,13 +136,13 @@ impl<'a> Admin<'a> {
     }
 
     /// The topic's partitions, if it exists.
-    fn count(&mut self, topic: Topic) -> Result<Option<i32>, Unready> {
+    fn count(&mut self, topic: Topic) -> Result<Option<i32>, SetupError> {
         let partitions = self.link.partitions(&self.cluster.topic(topic))?;
         self.partitions = partitions.filter(|_| topic == Topic::Events).unwrap_or(self.partitions);
         Ok(partitions)
     }
 
-    async fn create(&self, topic: Topic, options: AdminOptions) -> Result<(), Unready> {
+    async fn create(&self, topic: Topic, options: AdminOptions) -> Result<(), SetupError> {
         let name = self.cluster.topic(topic);
         let partitions = if topic == Topic::DeadLetters { 1 } else { self.partitions };
         let replication = TopicReplication::Fixed(self.cluster.settings.replication_factor.into());
@@ -161,7 +162,7 @@ impl<'a> Admin<'a> {
     }
 
     /// Brokers hear of a new topic a moment after the controller has made it.
-    async fn await_listing(&mut self, topic: Topic) -> Result<i32, Unready> {
+    async fn await_listing(&mut self, topic: Topic) -> Result<i32, SetupError> {
         for _ in 0..50 {
             if let Some(partitions) = self.count(topic)? {
                 return Ok(partitions);
@@ -169,11 +170,11 @@ impl<'a> Admin<'a> {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         let name = self.cluster.topic(topic);
-        Err(Unready::Unreachable(format!("{name} was created, but the brokers don't list it yet")))
+        Err(SetupError::Unreachable(format!("{name} was created, but the brokers don't list it yet")))
     }
 
     /// What would harm scoring, in a topic that exists.
-    async fn flaws(&mut self, topic: Topic) -> Result<Vec<Finding>, Unready> {
+    async fn flaws(&mut self, topic: Topic) -> Result<Vec<Finding>, SetupError> {
         let (name, mut flaws) = (self.cluster.topic(topic), Vec::new());
         if topic == Topic::DeadLetters {
             return Ok(flaws);

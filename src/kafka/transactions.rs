@@ -12,8 +12,8 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::clients::{Quiet, is_permanent};
-use super::log::{Lent, Outcome, Outgoing, Topic};
+use super::clients::{LoggingContext, is_permanent};
+use super::transport::{Outcome, Outgoing, RecordRef, Topic};
 use super::{Cluster, dead_letter};
 
 /// The same as the session timeout: a dead worker's transaction ends as its partitions move.
@@ -41,7 +41,7 @@ impl Transactions {
 
     pub fn commit<'a>(
         &mut self,
-        records: impl Iterator<Item = Lent<'a>>,
+        records: impl Iterator<Item = RecordRef<'a>>,
         offsets: Option<Offsets>,
     ) -> Result<Outcome> {
         let producer = match self.producer.take() {
@@ -89,7 +89,7 @@ impl Transactions {
     fn deliver<'a>(
         &self,
         producer: &Client,
-        records: impl Iterator<Item = Lent<'a>>,
+        records: impl Iterator<Item = RecordRef<'a>>,
         deadline: Instant,
     ) -> KafkaResult<()> {
         let wait = || {
@@ -160,7 +160,7 @@ fn retrying(deadline: Instant, call: impl Fn() -> KafkaResult<()>) -> KafkaResul
     }
 }
 
-pub fn base_record<'a>(topic: &'a str, record: Lent<'a>) -> BaseRecord<'a, [u8], [u8]> {
+pub fn base_record<'a>(topic: &'a str, record: RecordRef<'a>) -> BaseRecord<'a, [u8], [u8]> {
     let add = |headers: OwnedHeaders, (key, value): &(&str, String)| {
         headers.insert(Header { key, value: Some(value) })
     };
@@ -177,7 +177,7 @@ pub fn base_record<'a>(topic: &'a str, record: Lent<'a>) -> BaseRecord<'a, [u8],
 /// Keeps the first delivery that failed. The rest only follow from it.
 #[derive(Default)]
 struct Deliveries {
-    quiet: Quiet,
+    quiet: LoggingContext,
     failure: Mutex<Option<KafkaError>>,
 }
 

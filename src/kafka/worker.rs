@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use super::log::{Log, Outcome, Outgoing, PartitionId, Polled, Position};
 use super::outbox::Outbox;
 use super::partition::Partition;
-use super::registry::{Gate, Schemas};
+use super::registry::{SchemaWait, Schemas};
 use super::restore::Restoration;
+use super::transport::{Outcome, Outgoing, PartitionId, Polled, Position, Transport};
 use crate::domain::units::Timestamp;
 use crate::formats::codec::Encoding;
-use crate::observe::{Condition, Counter, Pulse, Stats};
+use crate::observe::{Condition, Counter, Heartbeat, Stats};
 use crate::scoring::engine::Rules;
 
 /// These keep a transaction far inside its timeout, and its buffers small.
@@ -23,7 +23,7 @@ const BATCH_BYTES: usize = 4 << 20;
 const SLICE_MS: i64 = 100;
 
 /// What all workers share.
-pub struct Shop {
+pub struct WorkerConfig {
     pub rules: Arc<Rules>,
     pub stats: Arc<Stats>,
     pub encoding: Encoding,
@@ -37,10 +37,10 @@ pub struct Shop {
 }
 
 pub struct Worker<L> {
-    log: L,
-    gate: Gate,
-    shop: Arc<Shop>,
-    pulse: Arc<Pulse>,
+    transport: L,
+    schema_wait: SchemaWait,
+    config: Arc<WorkerConfig>,
+    heartbeat: Arc<Heartbeat>,
     running: BTreeMap<PartitionId, Partition>,
     restoring: BTreeMap<PartitionId, Restoration>,
     outbox: Outbox,
@@ -53,14 +53,14 @@ pub struct Worker<L> {
     gathered_at: Timestamp,
 }
 
-impl<L: Log> Worker<L> {
+impl<L: Transport> Worker<L> {
     /// `seed` must differ between all workers that ever run.
-    pub fn new(log: L, shop: Arc<Shop>, pulse: Arc<Pulse>, seed: u64) -> Self {
+    pub fn new(transport: L, config: Arc<WorkerConfig>, heartbeat: Arc<Heartbeat>, seed: u64) -> Self {
         Self {
-            log,
-            gate: Gate::new(shop.schemas.clone()),
-            shop,
-            pulse,
+            transport,
+            schema_wait: SchemaWait::new(config.schemas.clone()),
+            config,
+            heartbeat,
             running: BTreeMap::new(),
             restoring: BTreeMap::new(),
             outbox: Outbox::default(),
@@ -73,20 +73,22 @@ impl<L: Log> Worker<L> {
 
     /// One turn of the loop. It leaves nothing uncommitted unless the commit fails.
     pub fn step(&mut self) -> Result<()> {
-        self.gate.reopen(|id, offset| self.log.seek(id, Position::At(offset)));
+        self.schema_wait.reopen(|id, offset| self.transport.seek(id, Position::At(offset)));
         self.gather()?;
         self.commit()?;
         self.restore()?;
-        self.pulse.set_sessions(self.sessions());
-        self.pulse.set_partitions(self.running.len(), self.restoring.values().map(|it| it.progress));
+        self.heartbeat.set_sessions(self.sessions());
+        self.heartbeat.set_partitions(self.running.len(), self.restoring.values().map(|it| it.progress));
         match self.in_group {
-            Some(false) => self.pulse.stall("the consumer group can't be reached"),
+            Some(false) => self.heartbeat.stall("the consumer group can't be reached"),
             // One abort is routine in a rebalance.
-            _ if self.failures.0 > 2 => self.pulse.stall(&self.failures.1),
-            _ if self.gate.obstacle().is_some() => self.pulse.stall(self.gate.obstacle().unwrap_or_default()),
-            None => self.pulse.beat(Condition::Starting),
-            _ if !self.restoring.is_empty() => self.pulse.beat(Condition::Restoring),
-            _ => self.pulse.beat(Condition::Working),
+            _ if self.failures.0 > 2 => self.heartbeat.stall(&self.failures.1),
+            _ if self.schema_wait.obstacle().is_some() => {
+                self.heartbeat.stall(self.schema_wait.obstacle().unwrap_or_default())
+            }
+            None => self.heartbeat.beat(Condition::Starting),
+            _ if !self.restoring.is_empty() => self.heartbeat.beat(Condition::Restoring),
+            _ => self.heartbeat.beat(Condition::Working),
         }
         Ok(())
     }
@@ -100,9 +102,9 @@ impl<L: Log> Worker<L> {
     }
 
     fn gather(&mut self) -> Result<()> {
-        let mut now = self.log.now();
+        let mut now = self.transport.now();
         let only_restoring = self.running.is_empty() && !self.restoring.is_empty();
-        let interval = i64::from(self.shop.commit_ms);
+        let interval = i64::from(self.config.commit_ms);
         // The last commit counts towards the interval, up to half of it.
         let left = interval - (now.0 - self.gathered_at.0).clamp(0, interval / 2);
         let span = if only_restoring { 1 } else { left.max(1) };
@@ -113,22 +115,29 @@ impl<L: Log> Worker<L> {
         let (mut sessions, mut unstored) = (self.sessions(), self.unstored());
         // Polls at least once, even with a full batch, or a rebalance could never end.
         loop {
-            let polled = self.log.poll(Duration::from_millis((during.end - now.0).max(0) as u64))?;
-            now = self.log.now();
+            let polled = self.transport.poll(Duration::from_millis((during.end - now.0).max(0) as u64))?;
+            now = self.transport.now();
             let limit = if matches!(polled, Polled::Nothing) { &during } else { &if_behind };
             let regrouped = matches!(polled, Polled::Assigned(_) | Polled::Revoked(_) | Polled::Lost);
             match polled {
                 Polled::Record(record) => {
-                    let room = sessions < self.shop.sessions_per_worker;
+                    let room = sessions < self.config.sessions_per_worker;
                     if let Some(partition) = self.running.get_mut(&record.partition) {
                         sessions -= partition.engine.session_count();
                         unstored -= partition.engine.unstored();
-                        partition.take(record, &mut self.gate, now, room, &self.shop, &mut self.outbox);
+                        partition.take(
+                            record,
+                            &mut self.schema_wait,
+                            now,
+                            room,
+                            &self.config,
+                            &mut self.outbox,
+                        );
                         sessions += partition.engine.session_count();
                         unstored += partition.engine.unstored();
                     }
                 }
-                Polled::CaughtUp(id, _) if self.gate.holds(id) => {}
+                Polled::CaughtUp(id, _) if self.schema_wait.holds(id) => {}
                 Polled::CaughtUp(id, position) => {
                     self.running.get_mut(&id).into_iter().for_each(|partition| partition.catch_up(position));
                 }
@@ -157,7 +166,7 @@ impl<L: Log> Worker<L> {
         let room = if self.failures.0 == 0 { BATCH_RECORDS / 2 } else { 0 };
         let share = room.div_ceil(self.running.len().max(1));
         for partition in self.running.values_mut() {
-            partition.expire(now, share, &self.shop, &mut self.outbox);
+            partition.expire(now, share, &self.config, &mut self.outbox);
         }
         Ok(())
     }
@@ -166,9 +175,9 @@ impl<L: Log> Worker<L> {
     fn release(&mut self, id: PartitionId) -> Result<()> {
         self.running.remove(&id);
         self.outbox.forget(id);
-        self.gate.retain(|held| held != id);
+        self.schema_wait.retain(|held| held != id);
         match self.restoring.remove(&id) {
-            Some(_) => self.log.close_state(id),
+            Some(_) => self.transport.close_state(id),
             None => Ok(()),
         }
     }
@@ -181,7 +190,7 @@ impl<L: Log> Worker<L> {
             return Ok(());
         }
         let checkpoints = Vec::from_iter(
-            busy.iter_mut().map(|(_, partition)| partition.seal(&self.shop, &mut self.outbox)),
+            busy.iter_mut().map(|(_, partition)| partition.seal(&self.config, &mut self.outbox)),
         );
         let offsets = Vec::from_iter(busy.iter().map(|(id, partition)| (**id, partition.next_offset)));
         let (count, records) = (
@@ -189,11 +198,12 @@ impl<L: Log> Worker<L> {
             self.outbox.records().chain(checkpoints.iter().map(Outgoing::lend)),
         );
         let span = tracing::info_span!("commit", records = count, partitions = offsets.len());
-        let outcome = span.in_scope(|| self.shop.stats.time_commit(|| self.log.commit(records, &offsets)))?;
+        let outcome =
+            span.in_scope(|| self.config.stats.time_commit(|| self.transport.commit(records, &offsets)))?;
         match outcome {
             Outcome::Committed => {
                 self.outbox.clear();
-                busy.iter_mut().for_each(|(_, partition)| self.shop.stats.commit(partition.committed()));
+                busy.iter_mut().for_each(|(_, partition)| self.config.stats.commit(partition.committed()));
             }
             Outcome::Aborted(_) => {}
             Outcome::Unknown(_) => offsets.iter().try_for_each(|(id, _)| self.begin_restore(*id, None))?,
@@ -205,27 +215,27 @@ impl<L: Log> Worker<L> {
     fn count(&mut self, outcome: Outcome) {
         let (Outcome::Aborted(cause) | Outcome::Unknown(cause)) = outcome else {
             self.failures.0 = 0;
-            return self.shop.stats.add(Counter::Commits, 1);
+            return self.config.stats.add(Counter::Commits, 1);
         };
         if self.failures.0 == 0 {
             tracing::info!("a transaction failed, and its work will be done again: {cause}");
         }
         self.failures = (self.failures.0 + 1, cause);
-        self.shop.stats.add(Counter::Aborts, 1);
+        self.config.stats.add(Counter::Aborts, 1);
     }
 
     fn begin_restore(&mut self, id: PartitionId, suspicion: Option<String>) -> Result<()> {
         ensure!(
-            id < self.shop.partitions,
+            id < self.config.partitions,
             "{} has gained partitions, so agents have moved. Start afresh with a new kafka.prefix",
-            self.shop.events_topic
+            self.config.events_topic
         );
         if self.running.contains_key(&id) {
             // Only to save reading a backlog that would be thrown away.
-            self.log.seek(id, Position::End);
+            self.transport.seek(id, Position::End);
         }
         self.release(id)?;
-        self.log.open_state(id)?;
+        self.transport.open_state(id)?;
         let mut restoration = Restoration::new(id, self.nonces.u64(..));
         restoration.suspicion = suspicion;
         self.restoring.insert(id, restoration);
@@ -233,22 +243,22 @@ impl<L: Log> Worker<L> {
     }
 
     fn restore(&mut self) -> Result<()> {
-        let mut now = self.log.now();
+        let mut now = self.transport.now();
         let barriers =
             Vec::from_iter(self.restoring.values().filter_map(|restoration| restoration.barrier(now)));
         if !barriers.is_empty() {
-            let outcome = self.log.commit(barriers.iter().map(Outgoing::lend), &[])?;
+            let outcome = self.transport.commit(barriers.iter().map(Outgoing::lend), &[])?;
             if outcome == Outcome::Committed {
                 self.restoring.values_mut().for_each(|restoration| restoration.barrier_committed(now));
             }
             self.count(outcome);
         }
 
-        now = self.log.now();
+        now = self.transport.now();
         let during = now.0..now.0 + SLICE_MS;
         while during.contains(&now.0) && self.restoring.values().any(|restoration| !restoration.complete) {
-            let record = self.log.poll_state(Duration::from_millis((during.end - now.0) as u64))?;
-            now = self.log.now();
+            let record = self.transport.poll_state(Duration::from_millis((during.end - now.0) as u64))?;
+            now = self.transport.now();
             if let Some(record) = record
                 && let Some(restoration) = self.restoring.get_mut(&record.partition)
             {
@@ -273,7 +283,7 @@ impl<L: Log> Worker<L> {
         }
         for (id, it) in self.restoring.iter_mut().filter(|(_, it)| !it.complete && it.progress.end.is_none())
         {
-            let end = self.log.state_end(*id);
+            let end = self.transport.state_end(*id);
             it.progress.end = end.or(Some(0));
             if end.is_none() {
                 break;
@@ -283,20 +293,20 @@ impl<L: Log> Worker<L> {
 
     /// Puts a restored partition to work. Returns false if the brokers aren't ready for that.
     fn resume(&mut self, id: PartitionId) -> Result<bool> {
-        let Some(input) = self.log.input_bounds(id) else {
+        let Some(input) = self.transport.input_bounds(id) else {
             return Ok(false);
         };
         let restoration = &self.restoring[&id];
-        match restoration.disagreement(input, &self.shop) {
+        match restoration.disagreement(input, &self.config) {
             Some(found) if restoration.suspicion.as_ref() == Some(&found) => bail!(found),
             // We may have lost the partition unawares, and be looking at its next owner's progress.
             Some(found) => return self.begin_restore(id, Some(found)).map(|()| true),
-            None if !self.log.seek(id, restoration.position(input, &self.shop)?) => return Ok(false),
+            None if !self.transport.seek(id, restoration.position(input, &self.config)?) => return Ok(false),
             None => {}
         }
-        self.log.close_state(id)?;
+        self.transport.close_state(id)?;
         if let Some(restoration) = self.restoring.remove(&id) {
-            let mut partition = restoration.finish(&self.shop)?;
+            let mut partition = restoration.finish(&self.config)?;
             // If expired events were skipped, the next commit records that.
             partition.next_offset = partition.next_offset.max(input.earliest);
             self.running.insert(id, partition);

@@ -1,11 +1,11 @@
 //! Every metric, defined once for Prometheus and for OTLP. `docs/monitoring.md` lists them.
 
 use super::histogram::Histogram;
-use super::vitals::Partitions;
+use super::parts::Partitions;
 use super::{Condition, Counter, Stats};
 use crate::domain::report::{Signal, Status};
 use crate::observe::clock;
-use crate::scoring::fleet_metrics::Source;
+use crate::scoring::fleet_metrics::LabelSet;
 
 pub struct Metric {
     /// Without the prefix `rotwatch`, and without the suffixes that Prometheus wants.
@@ -56,7 +56,7 @@ fn of_the_process() -> [Metric; 8] {
             name: "lag_records",
             help: "Kafka records waiting in a part's input.",
             kind: Kind::Gauge(Box::new(|stats| {
-                stats.vitals().iter().map(|part| (vec![label("part", &part.name)], part.lag)).collect()
+                stats.parts().iter().map(|part| (vec![label("part", &part.name)], part.lag)).collect()
             })),
         },
         Metric {
@@ -98,7 +98,7 @@ fn of_the_fleet() -> [Metric; 3] {
             name: "last_event_age",
             help: "The time since the arrival of a source's latest scored event.",
             kind: Kind::Age(Box::new(|stats| {
-                let age = |source: Source| Some(clock::now().seconds_since(source.heard_at?).max(0.0));
+                let age = |source: LabelSet| Some(clock::now().seconds_since(source.heard_at?).max(0.0));
                 sources(stats).filter_map(|(labels, source)| Some((labels, age(source)?))).collect()
             })),
         },
@@ -107,7 +107,7 @@ fn of_the_fleet() -> [Metric; 3] {
 
 fn conditions(stats: &Stats) -> Vec<(Labels, u64)> {
     let mut series = Vec::new();
-    for part in stats.vitals() {
+    for part in stats.parts() {
         for condition in Condition::ALL {
             let labels = vec![label("part", &part.name), label("condition", condition)];
             series.push((labels, u64::from(part.condition == *condition)));
@@ -118,7 +118,7 @@ fn conditions(stats: &Stats) -> Vec<(Labels, u64)> {
 
 fn by_worker(figure: fn(Partitions) -> u64) -> Reader<u64> {
     Box::new(move |stats| {
-        let parts = stats.vitals().into_iter();
+        let parts = stats.parts().into_iter();
         parts.filter_map(|part| Some((vec![label("part", part.name)], figure(part.partitions?)))).collect()
     })
 }
@@ -127,7 +127,7 @@ fn by_worker(figure: fn(Partitions) -> u64) -> Reader<u64> {
 fn by_source<W: ToString + Sync>(
     name: &'static str,
     words: &'static [W],
-    figures: fn(&Source) -> &[u64],
+    figures: fn(&LabelSet) -> &[u64],
 ) -> Reader<u64> {
     Box::new(move |stats| {
         let mut series = Vec::new();
@@ -140,7 +140,7 @@ fn by_source<W: ToString + Sync>(
     })
 }
 
-fn sources(stats: &Stats) -> impl Iterator<Item = (Labels, Source)> {
+fn sources(stats: &Stats) -> impl Iterator<Item = (Labels, LabelSet)> {
     let (names, heard) = stats.sources.get().map(|table| (table.names(), table.heard())).unwrap_or_default();
     heard.into_iter().map(move |source| (names.iter().cloned().zip(source.values.clone()).collect(), source))
 }

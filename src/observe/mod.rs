@@ -5,9 +5,9 @@ pub mod finding;
 mod histogram;
 mod metrics;
 mod otlp;
+mod parts;
 pub mod prometheus;
 mod stats;
-mod vitals;
 
 use std::io::IsTerminal;
 use std::sync::Arc;
@@ -21,8 +21,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, fmt};
 
-pub use stats::{Counter, Snapshot, Stats, Tally};
-pub use vitals::{Condition, Progress, Pulse, Vital};
+pub use parts::{Condition, Heartbeat, PartStatus, Progress};
+pub use stats::{Counter, PendingCounts, Snapshot, Stats};
 
 use crate::config::{Log, LogFormat};
 

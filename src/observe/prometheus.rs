@@ -85,9 +85,9 @@ mod tests {
     fn a_worker_shows_its_lag_and_what_its_restores_have_left() {
         let stats = Stats::new();
         let restores = [(10, Some(100)), (7, Some(5)), (3, None)].map(|(next, end)| Progress { next, end });
-        let pulse = stats.pulse("score.0", true);
-        pulse.set_partitions(2, restores.into_iter());
-        pulse.set_lag(41);
+        let heartbeat = stats.heartbeat("score.0", true);
+        heartbeat.set_partitions(2, restores.into_iter());
+        heartbeat.set_lag(41);
         assert_lines(
             &stats,
             &[

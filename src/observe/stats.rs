@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
 use super::histogram::Histogram;
-use super::vitals::{Pulse, Vital};
+use super::parts::{Heartbeat, PartStatus};
 use crate::domain::report::Report;
 use crate::domain::units::{Timestamp, words};
 use crate::observe::clock;
 use crate::scoring::engine::Applied;
-use crate::scoring::fleet_metrics::Sources;
+use crate::scoring::fleet_metrics::LabelSets;
 
 /// Declares the counters, each with the help text of its metric.
 macro_rules! counters {
@@ -41,13 +41,13 @@ counters! {
 
 /// Counts that take effect only if their transaction commits.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct PendingCounts {
     counts: [u64; Counter::ALL.len()],
     /// When the events arrived, in runs of one millisecond.
     arrivals: Vec<(Timestamp, u64)>,
 }
 
-impl Tally {
+impl PendingCounts {
     pub fn add(&mut self, counter: Counter) {
         self.counts[counter as usize] += 1;
     }
@@ -76,10 +76,10 @@ impl Tally {
 pub struct Stats {
     started_at: Timestamp,
     counters: [AtomicU64; Counter::ALL.len()],
-    pulses: Mutex<Vec<Arc<Pulse>>>,
+    heartbeats: Mutex<Vec<Arc<Heartbeat>>>,
     pub(super) event_latency: Histogram,
     pub(super) commit_duration: Histogram,
-    pub(super) sources: OnceLock<Arc<Sources>>,
+    pub(super) sources: OnceLock<Arc<LabelSets>>,
 }
 
 /// The counters are cumulative, so a snapshot that is lost or written twice changes no total.
@@ -97,7 +97,7 @@ impl Stats {
         Arc::new(Self {
             started_at: clock::now(),
             counters: Default::default(),
-            pulses: Mutex::default(),
+            heartbeats: Mutex::default(),
             event_latency: Histogram::default(),
             commit_duration: Histogram::default(),
             sources: OnceLock::new(),
@@ -105,7 +105,7 @@ impl Stats {
     }
 
     /// Names the table that this process's engines count their sessions in.
-    pub fn watch(&self, sources: Arc<Sources>) {
+    pub fn watch(&self, sources: Arc<LabelSets>) {
         _ = self.sources.set(sources);
     }
 
@@ -113,11 +113,11 @@ impl Stats {
         self.counters[counter as usize].fetch_add(count, Relaxed);
     }
 
-    pub fn commit(&self, tally: Tally) {
-        Counter::ALL.iter().zip(tally.counts).for_each(|(counter, count)| self.add(*counter, count));
+    pub fn commit(&self, pending: PendingCounts) {
+        Counter::ALL.iter().zip(pending.counts).for_each(|(counter, count)| self.add(*counter, count));
         let now = clock::now();
         // A broker's clock may be ahead of ours.
-        let waits = tally.arrivals.into_iter().map(|(at, count)| (now.seconds_since(at).max(0.0), count));
+        let waits = pending.arrivals.into_iter().map(|(at, count)| (now.seconds_since(at).max(0.0), count));
         self.event_latency.record(waits);
     }
 
@@ -133,19 +133,19 @@ impl Stats {
     }
 
     /// Registers one of the process's loops. Unless it is `essential`, its stall leaves us ready.
-    pub fn pulse(&self, name: impl Into<String>, essential: bool) -> Arc<Pulse> {
-        let pulse = Arc::new(Pulse::new(name.into(), essential));
-        self.pulses.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&pulse));
-        pulse
+    pub fn heartbeat(&self, name: impl Into<String>, essential: bool) -> Arc<Heartbeat> {
+        let heartbeat = Arc::new(Heartbeat::new(name.into(), essential));
+        self.heartbeats.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&heartbeat));
+        heartbeat
     }
 
-    pub fn vitals(&self) -> Vec<Vital> {
-        let pulses = self.pulses.lock().unwrap_or_else(PoisonError::into_inner);
-        pulses.iter().map(|pulse| pulse.vital()).collect()
+    pub fn parts(&self) -> Vec<PartStatus> {
+        let heartbeats = self.heartbeats.lock().unwrap_or_else(PoisonError::into_inner);
+        heartbeats.iter().map(|heartbeat| heartbeat.part()).collect()
     }
 
     pub fn sessions(&self) -> u64 {
-        self.vitals().iter().map(|vital| vital.sessions).sum()
+        self.parts().iter().map(|part| part.sessions).sum()
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -153,7 +153,7 @@ impl Stats {
             started_at: self.started_at,
             timestamp: clock::now(),
             sessions: self.sessions(),
-            lag: self.vitals().iter().map(|vital| vital.lag).sum(),
+            lag: self.parts().iter().map(|part| part.lag).sum(),
             counters: Counter::ALL.iter().map(|counter| (counter.as_str(), self.get(*counter))).collect(),
         }
     }

@@ -21,10 +21,11 @@ use crate::http::ingest::Ingest;
 use crate::http::mcp::{Reports, Tools};
 use crate::kafka::registry::Registry;
 use crate::kafka::{
-    Broker, Cluster, EventSender, Link, Normalizer, ReportFeed, Shop, Start, Unready, Worker,
+    Broker, Cluster, EventSender, MetadataClient, Normalizer, ReportFeed, SetupError, Start, Worker,
+    WorkerConfig,
 };
-use crate::observe::{Condition, Pulse, Stats};
-use crate::runtime::history::{Historian, keep_stats};
+use crate::observe::{Condition, Heartbeat, Stats};
+use crate::runtime::history::{HistoryWriter, keep_stats};
 use crate::runtime::standalone::Standalone;
 use crate::scoring::engine::Rules;
 use crate::store::{ClickHouse, Store};
@@ -177,18 +178,18 @@ impl Daemon {
     }
 
     fn start_api(&mut self, cluster: Cluster) {
-        let (pulse, stop) = (self.stats.pulse("api", true), self.stop.clone());
+        let (heartbeat, stop) = (self.stats.heartbeat("api", true), self.stop.clone());
         // Not essential: an outage would take every replica out of service, with the queries that still work.
-        let ingest = self.stats.pulse("ingest", false);
+        let ingest = self.stats.heartbeat("ingest", false);
         self.roles.spawn(async move {
-            patiently(&pulse, &stop, || cluster.prepare_events()).await?;
-            let link = Link::new(&cluster)?;
+            retry_until_ready(&heartbeat, &stop, || cluster.prepare_events()).await?;
+            let link = MetadataClient::new(&cluster)?;
             while !stop.is_cancelled() {
                 match link.brokers() {
                     Ok(_) => ingest.beat(Condition::Working),
                     Err(cause) => ingest.stall(cause.to_string()),
                 }
-                pulse.beat(Condition::Working);
+                heartbeat.beat(Condition::Working);
                 stop.run_until_cancelled(tokio::time::sleep(RETRY_AFTER)).await;
             }
             Ok(())
@@ -205,19 +206,20 @@ impl Daemon {
         let (workers, schemas) = (config.kafka.workers.get(), Registry::schemas(registry));
         for number in 0..workers {
             let (name, stop) = (format!("{}.{number}", self.instance), self.stop.clone());
-            let pulse = self.stats.pulse(format!("score.{number}"), true);
+            let heartbeat = self.stats.heartbeat(format!("score.{number}"), true);
             let (cluster, rules, stats) = (cluster.clone(), Arc::clone(&rules), Arc::clone(&self.stats));
             let sessions_per_worker = config.limits.agents.get().div_ceil(workers.into());
             let (registry, schemas) = (registry.cloned(), schemas.clone());
             // Transaction calls and rebalances block, so each worker has a thread.
             self.roles.spawn_blocking(move || {
-                let prepared =
-                    Handle::current().block_on(patiently(&pulse, &stop, || cluster.prepare_scoring()));
+                let prepared = Handle::current()
+                    .block_on(retry_until_ready(&heartbeat, &stop, || cluster.prepare_scoring()));
                 let Some(partitions) = prepared? else { return Ok(()) };
-                let encoding =
-                    patiently(&pulse, &stop, || Registry::for_reports(registry.as_ref(), &cluster));
+                let encoding = retry_until_ready(&heartbeat, &stop, || {
+                    Registry::for_reports(registry.as_ref(), &cluster)
+                });
                 let Some(encoding) = Handle::current().block_on(encoding)? else { return Ok(()) };
-                let shop = Shop {
+                let config = WorkerConfig {
                     rules,
                     stats,
                     encoding,
@@ -229,8 +231,8 @@ impl Daemon {
                     sessions_per_worker,
                     skip_expired_events: cluster.settings.skip_expired_events,
                 };
-                let broker = Broker::connect(&cluster, &name, Arc::clone(&pulse))?;
-                let mut worker = Worker::new(broker, shop.into(), pulse, fastrand::u64(..));
+                let broker = Broker::connect(&cluster, &name, Arc::clone(&heartbeat))?;
+                let mut worker = Worker::new(broker, config.into(), heartbeat, fastrand::u64(..));
                 while !stop.is_cancelled() {
                     worker.step()?;
                 }
@@ -247,20 +249,20 @@ impl Daemon {
         store: ClickHouse,
         only_role: bool,
     ) {
-        let (pulse, instance) = (self.stats.pulse("history", only_role), self.instance.clone());
-        let historian = Historian {
+        let (heartbeat, instance) = (self.stats.heartbeat("history", only_role), self.instance.clone());
+        let writer = HistoryWriter {
             store,
             retention: config.history,
             stats: Arc::clone(&self.stats),
-            pulse,
+            heartbeat,
             stop: self.stop.clone(),
         };
         self.roles.spawn_blocking(move || {
-            let (runtime, Historian { pulse, stop, .. }) = (Handle::current(), &historian);
-            if runtime.block_on(patiently(pulse, stop, || cluster.prepare_reports()))?.is_none() {
+            let (runtime, HistoryWriter { heartbeat, stop, .. }) = (Handle::current(), &writer);
+            if runtime.block_on(retry_until_ready(heartbeat, stop, || cluster.prepare_reports()))?.is_none() {
                 return Ok(());
             }
-            historian.run(
+            writer.run(
                 || {
                     ReportFeed::join(
                         &cluster,
@@ -268,7 +270,7 @@ impl Daemon {
                         "history",
                         &instance,
                         Start::Earliest,
-                        Arc::clone(pulse),
+                        Arc::clone(heartbeat),
                     )
                 },
                 &runtime,
@@ -306,19 +308,19 @@ pub fn stop_on_signals(stop: &CancellationToken) -> Result<()> {
 }
 
 /// Waits out an outage. Returns None if we were stopped first.
-pub async fn patiently<T, F>(
-    pulse: &Pulse,
+pub async fn retry_until_ready<T, F>(
+    heartbeat: &Heartbeat,
     stop: &CancellationToken,
     attempt: impl Fn() -> F,
 ) -> Result<Option<T>>
 where
-    F: Future<Output = Result<T, Unready>>,
+    F: Future<Output = Result<T, SetupError>>,
 {
     while !stop.is_cancelled() {
         match attempt().await {
             Ok(done) => return Ok(Some(done)),
-            Err(Unready::Refused(error)) => return Err(error),
-            Err(Unready::Unreachable(cause)) => pulse.stall(cause),
+            Err(SetupError::Refused(error)) => return Err(error),
+            Err(SetupError::Unreachable(cause)) => heartbeat.stall(cause),
         }
         stop.run_until_cancelled(tokio::time::sleep(RETRY_AFTER)).await;
     }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config;
 use crate::kafka::ReportFeed;
-use crate::observe::{Counter, Pulse, Stats};
+use crate::observe::{Counter, Heartbeat, Stats};
 use crate::store::{ClickHouse, NewerSchema, STATS_INTERVAL};
 
 /// ClickHouse likes few, large inserts.
@@ -17,15 +17,15 @@ const BATCH_SPAN: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
-pub struct Historian {
+pub struct HistoryWriter {
     pub store: ClickHouse,
     pub retention: config::History,
     pub stats: Arc<Stats>,
-    pub pulse: Arc<Pulse>,
+    pub heartbeat: Arc<Heartbeat>,
     pub stop: CancellationToken,
 }
 
-impl Historian {
+impl HistoryWriter {
     /// Blocks until stopped. A batch is kept until ClickHouse has it, and no more is read meanwhile.
     pub fn run(&self, join: impl FnOnce() -> Result<ReportFeed>, runtime: &Handle) -> Result<()> {
         if !runtime.block_on(self.persist(|| self.store.migrate(self.retention)))? {
@@ -54,7 +54,7 @@ impl Historian {
                 if error.is::<NewerSchema>() {
                     return Err(error);
                 }
-                self.pulse.stall(format!("ClickHouse: {error:#}"));
+                self.heartbeat.stall(format!("ClickHouse: {error:#}"));
                 tokio::time::sleep(RETRY_AFTER).await;
             }
             Ok(true)

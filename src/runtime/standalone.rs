@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::domain::report::Report;
 use crate::http::ingest::{Batch, Inbox, Request};
 use crate::observe::clock;
-use crate::observe::{Condition, Counter, Pulse, Stats, Tally};
+use crate::observe::{Condition, Counter, Heartbeat, PendingCounts, Stats};
 use crate::scoring::engine::{Engine, Rules};
 use crate::store::STATS_INTERVAL;
 use crate::store::sqlite::Database;
@@ -30,7 +30,7 @@ pub struct Standalone {
     requests: Receiver<Request>,
     committed: broadcast::Sender<Arc<Report>>,
     stats: Arc<Stats>,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
 }
 
 impl Standalone {
@@ -46,10 +46,10 @@ impl Standalone {
             restore(&database, &rules).with_context(|| format!("can't restore from {}", path.display()))?;
         tracing::info!(file = %path.display(), sessions = engine.session_count(), "running standalone");
         let (inbox, requests) = mpsc::channel();
-        let pulse = stats.pulse("standalone", true);
-        pulse.beat(Condition::Working);
+        let heartbeat = stats.heartbeat("standalone", true);
+        heartbeat.beat(Condition::Working);
         Ok((
-            Self { config: config.clone(), rules, engine, database, requests, committed, stats, pulse },
+            Self { config: config.clone(), rules, engine, database, requests, committed, stats, heartbeat },
             Inbox(inbox),
         ))
     }
@@ -85,7 +85,7 @@ impl Standalone {
                     self.engine = restore(&self.database, &self.rules)?;
                 }
             }
-            self.pulse.set_sessions(self.engine.session_count());
+            self.heartbeat.set_sessions(self.engine.session_count());
             if tidied.elapsed() >= STATS_INTERVAL {
                 tidied = Instant::now();
                 // With no traffic, as behind a readiness probe, this is the write that shows recovery.
@@ -93,8 +93,8 @@ impl Standalone {
                 failure = failure.filter(|_| !written);
             }
             match &failure {
-                Some(cause) => self.pulse.stall(cause),
-                None => self.pulse.beat(Condition::Working),
+                Some(cause) => self.heartbeat.stall(cause),
+                None => self.heartbeat.beat(Condition::Working),
             }
         }
         self.tidy(instance);
@@ -103,14 +103,14 @@ impl Standalone {
 
     /// One transaction. Returns each batch's refusals.
     fn score(&mut self, batches: &[Batch]) -> Result<Vec<Vec<(usize, String)>>> {
-        let (now, mut tally) = (clock::now(), Tally::default());
+        let (now, mut counts) = (clock::now(), PendingCounts::default());
         let mut reports = self.engine.expire(now, EXPIRED_AT_ONCE);
         let mut refusals = vec![Vec::new(); batches.len()];
         for ((events, since), refused) in batches.iter().zip(&mut refusals) {
             for (position, event) in events.iter().enumerate() {
                 let room = self.engine.session_count() < self.config.limits.agents.get();
                 match self.engine.apply(event, now, room) {
-                    Ok(applied) => reports.extend(tally.applied(applied, *since)),
+                    Ok(applied) => reports.extend(counts.applied(applied, *since)),
                     Err(refusal) => refused.push((position, refusal.to_string())),
                 }
             }
@@ -119,14 +119,14 @@ impl Standalone {
         if !changes.is_empty() {
             let _span = tracing::info_span!("commit", records = changes.len() + reports.len()).entered();
             self.stats.time_commit(|| self.database.commit(&changes, &reports, now))?;
-            tally.add(Counter::Commits);
+            counts.add(Counter::Commits);
         }
         for report in reports {
-            tally.report(&report);
+            counts.report(&report);
             _ = self.committed.send(report.into());
         }
-        self.stats.commit(tally);
-        self.engine.census.publish();
+        self.stats.commit(counts);
+        self.engine.fleet_metrics.publish();
         Ok(refusals)
     }
 
@@ -140,6 +140,6 @@ impl Standalone {
 
 fn restore(database: &Database, rules: &Arc<Rules>) -> Result<Engine> {
     let mut engine = Engine::restore(Arc::clone(rules), database.state()?)?;
-    engine.census.publish();
+    engine.fleet_metrics.publish();
     Ok(engine)
 }

@@ -38,13 +38,13 @@ impl<'de> Deserialize<'de> for StoredReport {
 #[derive(Serialize, JsonSchema)]
 pub struct Agents {
     /// The lowest score first.
-    agents: Vec<Agent>,
+    agents: Vec<SessionRow>,
     next_cursor: Option<String>,
 }
 
 /// One session, as of its latest report.
 #[derive(Serialize, Deserialize, JsonSchema)]
-struct Agent {
+struct SessionRow {
     agent_id: String,
     session_id: Option<String>,
     agent_name: Option<String>,
@@ -130,7 +130,7 @@ impl Store {
             .map(|(score, agent, session)| [Bound::Real(score), Bound::Text(agent), Bound::Text(session)]);
         let keys = ["health_score", "agent_id", "session_id"];
         let sql = self.sessions(columns, which, now).page(keys, Order::Rising, after, which.page_size());
-        let mut agents = self.select::<Agent>(sql).await?;
+        let mut agents = self.select::<SessionRow>(sql).await?;
         let next_cursor = which.cut(&mut agents, |last| {
             (last.health_score, last.agent_id.clone(), last.session_id.clone().unwrap_or_default())
         });

@@ -21,7 +21,7 @@ const PAST_CALL_SECONDS: u32 = 240;
 const HELPER: (&str, &str) = ("explorer", "coder-1");
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Habit {
+enum Behaviour {
     Steady,
     Hoards,
     Gorges,
@@ -36,30 +36,30 @@ enum Habit {
     NeverRests,
 }
 
-const CAST: &[(&str, &str, &str, Habit)] = &[
-    ("coder", "platform", "claude-sonnet-4", Habit::Hoards),
-    (HELPER.0, "platform", "claude-haiku-3.5", Habit::Steady),
-    ("migrator", "platform", "gpt-4.1", Habit::NeverRests),
-    ("log-reader", "platform", "gpt-4o", Habit::Gorges),
-    ("test-fixer", "platform", "claude-sonnet-4-5", Habit::Loops),
-    ("refactorer", "platform", "claude-opus-4", Habit::Rereads),
-    ("researcher", "search", "gemini-2.5-pro", Habit::TrustsBadSources),
-    ("crawler", "search", "gpt-4.1", Habit::Wanders),
-    ("indexer", "search", "gpt-4.1-mini", Habit::Steady),
-    ("planner", "search", "claude-opus-4", Habit::BuriesRequirements),
-    ("reviewer", "payments", "o3", Habit::KeepsOldTasks),
-    ("support", "payments", "gpt-4o-mini", Habit::Juggles),
-    ("auditor", "payments", "claude-haiku-3.5", Habit::UsesOldDocuments),
-    ("reporter", "payments", "claude-sonnet-4", Habit::Steady),
+const CAST: &[(&str, &str, &str, Behaviour)] = &[
+    ("coder", "platform", "claude-sonnet-4", Behaviour::Hoards),
+    (HELPER.0, "platform", "claude-haiku-3.5", Behaviour::Steady),
+    ("migrator", "platform", "gpt-4.1", Behaviour::NeverRests),
+    ("log-reader", "platform", "gpt-4o", Behaviour::Gorges),
+    ("test-fixer", "platform", "claude-sonnet-4-5", Behaviour::Loops),
+    ("refactorer", "platform", "claude-opus-4", Behaviour::Rereads),
+    ("researcher", "search", "gemini-2.5-pro", Behaviour::TrustsBadSources),
+    ("crawler", "search", "gpt-4.1", Behaviour::Wanders),
+    ("indexer", "search", "gpt-4.1-mini", Behaviour::Steady),
+    ("planner", "search", "claude-opus-4", Behaviour::BuriesRequirements),
+    ("reviewer", "payments", "o3", Behaviour::KeepsOldTasks),
+    ("support", "payments", "gpt-4o-mini", Behaviour::Juggles),
+    ("auditor", "payments", "claude-haiku-3.5", Behaviour::UsesOldDocuments),
+    ("reporter", "payments", "claude-sonnet-4", Behaviour::Steady),
 ];
 
 pub struct Fleet {
-    agents: Vec<Agent>,
+    agents: Vec<SimulatedAgent>,
     turn: usize,
     rng: Rng,
 }
 
-struct Agent {
+struct SimulatedAgent {
     role: usize,
     session: String,
     calls: u32,
@@ -75,15 +75,20 @@ impl Fleet {
 
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        Self { agents: (0..Self::SIZE).map(|role| Agent::new(role, &mut rng)).collect(), turn: 0, rng }
+        Self {
+            agents: (0..Self::SIZE).map(|role| SimulatedAgent::new(role, &mut rng)).collect(),
+            turn: 0,
+            rng,
+        }
     }
 
     /// The events of the next agent's turn.
     pub fn step(&mut self, now: Timestamp) -> Vec<Event> {
         let agent = &mut self.agents[self.turn];
         self.turn = (self.turn + 1) % Self::SIZE;
-        let (name, team, _, habit) = CAST[agent.role];
-        let behind = if habit == Habit::NeverRests { PAST_CALLS.saturating_sub(agent.calls) } else { 0 };
+        let (name, team, _, behaviour) = CAST[agent.role];
+        let behind =
+            if behaviour == Behaviour::NeverRests { PAST_CALLS.saturating_sub(agent.calls) } else { 0 };
         let now = now.minus_seconds(behind * PAST_CALL_SECONDS);
         let parent = (name == HELPER.0).then_some(HELPER.1);
         let id = parent.map_or_else(|| format!("{name}-1"), |parent| format!("{parent}/{name}"));
@@ -98,13 +103,13 @@ impl Fleet {
         };
         let events = bodies.into_iter().map(event).collect();
         if agent.calls == SESSION_CALLS {
-            *agent = Agent::new(agent.role, &mut self.rng);
+            *agent = SimulatedAgent::new(agent.role, &mut self.rng);
         }
         events
     }
 
     pub fn hear(&mut self, report: &Report) {
-        let addressed = |agent: &&mut Agent| report.session_id.as_ref() == Some(&agent.session);
+        let addressed = |agent: &&mut SimulatedAgent| report.session_id.as_ref() == Some(&agent.session);
         if let Some(agent) =
             self.agents.iter_mut().find(addressed).filter(|_| report.policy.mode == Mode::Enforce)
         {
@@ -116,7 +121,7 @@ impl Fleet {
     }
 }
 
-impl Agent {
+impl SimulatedAgent {
     fn new(role: usize, rng: &mut Rng) -> Self {
         Self {
             role,
@@ -163,43 +168,45 @@ impl Agent {
     }
 
     fn work(&mut self, now: Timestamp, rng: &mut Rng, events: &mut Vec<Body>) {
-        let habit = if self.cured { Habit::Steady } else { CAST[self.role].3 };
+        let behaviour = if self.cured { Behaviour::Steady } else { CAST[self.role].3 };
         let (call, document) = (self.calls, self.chunk("document", rng.u64(2500..4000)));
         let fresh = |tool: &str| {
             digest::tool_call(tool.into(), Some(&json!({ "page": call })), Some(&format!("page {call}")))
         };
-        let event = match (habit, call) {
-            (Habit::Hoards, _) => self.result(fresh("read_file"), rng.u64(6000..10_000)),
-            (Habit::Gorges, _) => self.result(fresh("fetch_logs"), rng.u64(19_000..21_000)),
-            (Habit::Loops, 6..) => {
+        let event = match (behaviour, call) {
+            (Behaviour::Hoards, _) => self.result(fresh("read_file"), rng.u64(6000..10_000)),
+            (Behaviour::Gorges, _) => self.result(fresh("fetch_logs"), rng.u64(19_000..21_000)),
+            (Behaviour::Loops, 6..) => {
                 let test = digest::tool_call("run_tests".into(), Some(&json!({})), Some("1 failed"));
                 self.result(ToolCall { error: true, ..test }, 20)
             }
-            (Habit::Rereads, 3 | 9 | 12) => {
+            (Behaviour::Rereads, 3 | 9 | 12) => {
                 let edition = (Some(TextHash::of("billing.py")), Some(TextHash::of(&call.to_string())));
                 self.add(NewChunk { source: edition.0, version: edition.1, tokens: Tokens(9000), ..document })
             }
-            (Habit::TrustsBadSources, 4) => self.add(NewChunk { chunk_id: "forum-post".into(), ..document }),
-            (Habit::TrustsBadSources, 6 | 8) => self.add(NewChunk {
+            (Behaviour::TrustsBadSources, 4) => {
+                self.add(NewChunk { chunk_id: "forum-post".into(), ..document })
+            }
+            (Behaviour::TrustsBadSources, 6 | 8) => self.add(NewChunk {
                 kind: Kind::Summary,
                 derived_from: vec!["forum-post".into()],
                 ..document
             }),
-            (Habit::TrustsBadSources, 10) => Body::ChunkFlagged { chunk_id: "forum-post".into() },
-            (Habit::KeepsOldTasks, 14) => task("task-2", habit),
-            (Habit::Juggles, 15..) => {
+            (Behaviour::TrustsBadSources, 10) => Body::ChunkFlagged { chunk_id: "forum-post".into() },
+            (Behaviour::KeepsOldTasks, 14) => task("task-2", behaviour),
+            (Behaviour::Juggles, 15..) => {
                 self.add(NewChunk { task_id: Some(format!("ticket-{}", call % 2)), ..document })
             }
-            (Habit::Wanders, 4..) => {
+            (Behaviour::Wanders, 4..) => {
                 self.add(NewChunk { relevance: Some(if call > 16 { 0.0 } else { 1.0 }), ..document })
             }
-            (Habit::UsesOldDocuments, 18..) => {
+            (Behaviour::UsesOldDocuments, 18..) => {
                 self.add(NewChunk { modified_at: Some(now.minus_seconds(7200)), ..document })
             }
-            (Habit::BuriesRequirements, 10 | 11) => {
+            (Behaviour::BuriesRequirements, 10 | 11) => {
                 self.add(NewChunk { importance: Some(1.0), tokens: Tokens(800), ..document })
             }
-            (Habit::BuriesRequirements, _) => self.result(fresh("search"), rng.u64(3000..4000)),
+            (Behaviour::BuriesRequirements, _) => self.result(fresh("search"), rng.u64(3000..4000)),
             _ => self.result(fresh("search"), rng.u64(300..1500)),
         };
         events.push(event);
@@ -227,7 +234,7 @@ impl Agent {
             _ => events.push(Body::ChunksRemoved { chunk_ids: named }),
         }
         // Evicting the other tickets doesn't stop a juggler from juggling.
-        self.cured |= CAST[self.role].3 != Habit::Juggles || advice.action == Action::BreakIntoSubtasks;
+        self.cured |= CAST[self.role].3 != Behaviour::Juggles || advice.action == Action::BreakIntoSubtasks;
     }
 
     fn chunk(&self, name: &str, tokens: u64) -> NewChunk {
@@ -247,10 +254,10 @@ impl Agent {
     }
 }
 
-fn task(id: &str, habit: Habit) -> Body {
+fn task(id: &str, behaviour: Behaviour) -> Body {
     Body::TaskStarted(TaskStarted {
         task_id: id.into(),
-        lifetime_seconds: (habit != Habit::NeverRests).then_some(3600),
+        lifetime_seconds: (behaviour != Behaviour::NeverRests).then_some(3600),
         ..TaskStarted::default()
     })
 }

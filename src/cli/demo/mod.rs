@@ -78,7 +78,7 @@ async fn simulate(
     turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         turns.tick().await;
-        if stats.vitals().iter().any(|part| part.essential && part.condition != Condition::Working) {
+        if stats.parts().iter().any(|part| part.essential && part.condition != Condition::Working) {
             continue;
         }
         if let Err(error) = ingest.send(fleet.step(clock::now())).await {
@@ -95,7 +95,7 @@ async fn simulate(
 /// On Kafka the fleet hears its reports as any consumer would.
 fn relay_reports(cluster: Cluster, daemon: &Daemon) {
     let (reports, stop, instance) = (daemon.reports.clone(), daemon.stop.clone(), daemon.instance.clone());
-    let pulse = daemon.stats.pulse("demo", true);
+    let heartbeat = daemon.stats.heartbeat("demo", true);
     tokio::task::spawn_blocking(move || {
         let relay = || {
             while tokio::runtime::Handle::current().block_on(cluster.prepare_reports()).is_err()
@@ -109,14 +109,14 @@ fn relay_reports(cluster: Cluster, daemon: &Daemon) {
                 &format!("demo.{instance}"),
                 &instance,
                 Start::Latest,
-                Arc::clone(&pulse),
+                Arc::clone(&heartbeat),
             )?;
             while !stop.is_cancelled() {
                 feed.gather(ROUND / 10)?.into_iter().for_each(|(_, report)| _ = reports.send(report.into()));
-                pulse.beat(Condition::Working);
+                heartbeat.beat(Condition::Working);
             }
             anyhow::Ok(())
         };
-        relay().unwrap_or_else(|error| pulse.stall(format!("{error:#}")));
+        relay().unwrap_or_else(|error| heartbeat.stall(format!("{error:#}")));
     });
 }

@@ -13,20 +13,20 @@ use crate::cli::timeline::printable;
 use crate::config::Config;
 use crate::domain::units::hash;
 use crate::formats::files;
-use crate::kafka::Unready;
-use crate::observe::{Condition, Pulse, Stats};
-use crate::runtime::daemon::{patiently, stop_on_signals};
+use crate::kafka::SetupError;
+use crate::observe::{Condition, Heartbeat, Stats};
+use crate::runtime::daemon::{retry_until_ready, stop_on_signals};
 use crate::runtime::follow::{Batch, Follower};
 
 const POLL: Duration = Duration::from_millis(200);
 /// How long after a signal a batch that is under way may take to be confirmed.
 const LAST_WAIT: Duration = Duration::from_secs(3);
 
-struct Courier<'a> {
+struct BatchSender<'a> {
     command: &'a Send,
     destination: Destination,
     name: String,
-    pulse: &'a Pulse,
+    heartbeat: &'a Heartbeat,
     stop: &'a CancellationToken,
     sent: usize,
 }
@@ -34,19 +34,21 @@ struct Courier<'a> {
 /// Returns the destination's name and the number of events sent, unless it was never reached.
 pub async fn run(command: &Send, config: &Config) -> Result<Option<(String, usize)>> {
     let roots = roots(&command.inputs.files)?;
-    let (stop, pulse) = (CancellationToken::new(), Stats::new().pulse("send", true));
+    let (stop, heartbeat) = (CancellationToken::new(), Stats::new().heartbeat("send", true));
     stop_on_signals(&stop)?;
     let connect = async || {
-        command.connect(config).await.map_err(|error| error.downcast().unwrap_or_else(Unready::Refused))
+        command.connect(config).await.map_err(|error| error.downcast().unwrap_or_else(SetupError::Refused))
     };
-    let Some((destination, name)) = patiently(&pulse, &stop, connect).await? else { return Ok(None) };
+    let Some((destination, name)) = retry_until_ready(&heartbeat, &stop, connect).await? else {
+        return Ok(None);
+    };
     let brokers = config.kafka.brokers().filter(|_| command.url.is_none()).unwrap_or_default();
     let address = format!("{brokers} {name}");
     let mut followers = roots.iter().map(|root| follower(root, &address)).collect::<Result<Vec<_>>>()?;
 
-    let mut courier = Courier { command, destination, name, pulse: &pulse, stop: &stop, sent: 0 };
+    let mut sender = BatchSender { command, destination, name, heartbeat: &heartbeat, stop: &stop, sent: 0 };
     for follower in &followers {
-        courier.deliver(follower.unconfirmed()?, follower).await?;
+        sender.deliver(follower.unconfirmed()?, follower).await?;
     }
     while !stop.is_cancelled() {
         let mut is_idle = true;
@@ -55,14 +57,14 @@ pub async fn run(command: &Send, config: &Config) -> Result<Option<(String, usiz
                 && let Some(batch) = follower.next_batch()?
             {
                 is_idle = false;
-                courier.deliver(batch, follower).await?;
+                sender.deliver(batch, follower).await?;
             }
         }
         if is_idle {
             stop.run_until_cancelled(tokio::time::sleep(POLL)).await;
         }
     }
-    Ok(Some((courier.name, courier.sent)))
+    Ok(Some((sender.name, sender.sent)))
 }
 
 /// The paths in full, without any that lies inside another.
@@ -90,7 +92,7 @@ fn follower(root: &Path, address: &str) -> Result<Follower> {
     Ok(follower)
 }
 
-impl Courier<'_> {
+impl BatchSender<'_> {
     /// After a signal, a batch may be left unconfirmed. The next process sends it.
     async fn deliver(&mut self, Batch { events, places, problems }: Batch, from: &Follower) -> Result<()> {
         problems.iter().for_each(|problem| say(problem));
@@ -103,12 +105,12 @@ impl Courier<'_> {
             tokio::time::sleep(LAST_WAIT).await;
         };
         let refused = tokio::select! {
-            refused = patiently(self.pulse, self.stop, || self.destination.send(&self.name, &events)) => refused?,
+            refused = retry_until_ready(self.heartbeat, self.stop, || self.destination.send(&self.name, &events)) => refused?,
             () = too_late => None,
         };
         let Some(refused) = refused else { return Ok(()) };
         from.confirm()?;
-        self.pulse.beat(Condition::Working);
+        self.heartbeat.beat(Condition::Working);
         self.sent += events.len().saturating_sub(refused.len());
         for (position, cause) in refused {
             match places.get(position) {

@@ -14,7 +14,7 @@ use crate::domain::event::Event;
 use crate::formats::codec::{Encoding, json};
 use crate::http::api::{self, Receipt};
 use crate::kafka::registry::Registry;
-use crate::kafka::{Cluster, EventSender, Unready};
+use crate::kafka::{Cluster, EventSender, SetupError};
 
 /// No more than a receipt lists rejections, and a request holds events without their text.
 const BATCH_EVENTS: usize = 1000;
@@ -124,8 +124,8 @@ impl Destination {
     }
 
     /// Returns the events that were refused, by position.
-    async fn send(&self, name: &str, events: &[Event]) -> Result<Vec<(usize, String)>, Unready> {
-        let outage = |error: anyhow::Error| Unready::Unreachable(format!("{error:#}"));
+    async fn send(&self, name: &str, events: &[Event]) -> Result<Vec<(usize, String)>, SetupError> {
+        let outage = |error: anyhow::Error| SetupError::Unreachable(format!("{error:#}"));
         let (client, url) = match self {
             Self::Kafka(sender) => return sender.send(events).await.map_err(outage),
             Self::Daemon { client, url } => (client, url),

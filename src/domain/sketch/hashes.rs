@@ -63,7 +63,7 @@ impl<const BYTES: usize, const USUAL: usize> Hashes<BYTES, USUAL> {
     }
 }
 
-pub type Word = [u8; 2];
+pub type WordHash = [u8; 2];
 
 impl Words {
     /// The overlap coefficient. A cosine would hold a short sentence's length against it.
@@ -72,7 +72,7 @@ impl Words {
     }
 
     /// `similarity`, for many others.
-    pub(super) fn compared(&self) -> impl Fn(&[Word]) -> f64 {
+    pub(super) fn compared(&self) -> impl Fn(&[WordHash]) -> f64 {
         // A word is compared with all of these at once. The spare places repeat the last.
         let word_at =
             |at: usize| self.0.get(at).or(self.0.last()).map_or(0, |word| u16::from_ne_bytes(*word));
@@ -111,7 +111,7 @@ impl<'de, const BYTES: usize, const USUAL: usize> Deserialize<'de> for Hashes<BY
 pub struct Sentences {
     /// With the end of its span of `words`.
     weights: Vec<(u32, usize)>,
-    words: Vec<Word>,
+    words: Vec<WordHash>,
 }
 
 impl Sentences {
@@ -120,7 +120,7 @@ impl Sentences {
     }
 
     #[inline]
-    pub fn push(&mut self, weight: u32, words: impl IntoIterator<Item = Word>) {
+    pub fn push(&mut self, weight: u32, words: impl IntoIterator<Item = WordHash>) {
         let start = self.words.len();
         self.words.extend(words);
         let end = start + make_set(&mut self.words[start..]);
@@ -128,7 +128,7 @@ impl Sentences {
         self.weights.push((weight, end));
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (u32, &[Word])> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (u32, &[WordHash])> {
         let mut start = 0;
         self.weights
             .iter()

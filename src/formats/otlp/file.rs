@@ -36,7 +36,7 @@ pub fn read_or<'a, I: Iterator<Item = io::Result<Item>> + 'a>(
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Layout {
+enum Framing {
     Json,
     Protobuf,
     /// The Collector's file exporter puts a length of four bytes before each request.
@@ -44,14 +44,14 @@ enum Layout {
 }
 
 /// The layout of `input` if it is OTLP, and all of `input`. It waits for no more bytes than it needs.
-fn detect(mut input: impl BufRead) -> io::Result<(Option<Layout>, impl BufRead)> {
+fn detect(mut input: impl BufRead) -> io::Result<(Option<Framing>, impl BufRead)> {
     let mut start = Vec::new();
     let layout = loop {
         let more = input.fill_buf()?;
         let count = more.len().min(MOST_PEEKED);
         start.extend(&more[..count]);
         input.consume(count);
-        match Layout::of(&start) {
+        match Framing::of(&start) {
             Err(TooEarly) if count > 0 && start.len() < MOST_PEEKED => {}
             layout => break layout.unwrap_or(None),
         }
@@ -60,12 +60,12 @@ fn detect(mut input: impl BufRead) -> io::Result<(Option<Layout>, impl BufRead)>
 }
 
 pub fn begins(start: &[u8]) -> bool {
-    matches!(Layout::of(&start[..start.len().min(MOST_PEEKED)]), Ok(Some(_)))
+    matches!(Framing::of(&start[..start.len().min(MOST_PEEKED)]), Ok(Some(_)))
 }
 
 struct TooEarly;
 
-impl Layout {
+impl Framing {
     fn of(start: &[u8]) -> Result<Option<Self>, TooEarly> {
         if protobuf::may_begin(start) {
             return Ok(Some(Self::Protobuf));

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::conventions::{Act, Agent, Product};
+use super::conventions::{Act, AgentRef, Product};
 use super::tree::{Claim, Tree, agree};
 use crate::domain::event::Cause;
 
@@ -58,7 +58,7 @@ struct Standing {
     is_named: bool,
     /// Its agent runs inside a tool or another agent.
     is_nested: bool,
-    outer_agent: Option<Agent>,
+    outer_agent: Option<AgentRef>,
 }
 
 /// Sessions, each with the key of an agent that stands apart in it.
@@ -91,7 +91,7 @@ impl Standing {
         let lineage = Vec::from_iter(act.positions().flat_map(|at| tree.lineage(at)));
         let claim = tree.claim(act.positions().chain(lineage.iter().copied()));
         let agent_at = |at: &usize| tree.claims[*at].agent.as_ref();
-        let is_ours = |agent: &Agent| claim.agent.as_ref().is_some_and(|ours| ours.is(agent));
+        let is_ours = |agent: &AgentRef| claim.agent.as_ref().is_some_and(|ours| ours.is(agent));
         let lineage = Vec::from_iter(tree.lineage(act.position));
         let outside = lineage.iter().rposition(|at| agent_at(at).is_some_and(is_ours));
         let outside = outside.map_or(&[][..], |last| &lineage[last + 1..]);
@@ -116,7 +116,7 @@ impl Standing {
 
     fn in_library(&self, apart: &Apart) -> Option<Owner> {
         let session = self.session.as_deref()?;
-        let id = |agent: &Option<Agent>| match agent {
+        let id = |agent: &Option<AgentRef>| match agent {
             Some(agent) if apart.contains(&(session, agent.key.as_str())) => {
                 format!("{session}/{}", agent.key)
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::conventions::{self, Agent};
+use super::conventions::{self, AgentRef};
 use super::{Entry, Settings};
 
 /// Bad ids can make a cycle.
@@ -20,7 +20,7 @@ pub struct Tree<'a> {
 pub struct Claim {
     pub agent_id: Option<String>,
     pub session: Option<String>,
-    pub agent: Option<Agent>,
+    pub agent: Option<AgentRef>,
 }
 
 impl<'a> Tree<'a> {
@@ -31,7 +31,10 @@ impl<'a> Tree<'a> {
         let claim = |entry: &Entry| Claim {
             agent_id: entry.text(&settings.agent_id),
             session: entry.text(&settings.session_id).or_else(|| conventions::session(entry)),
-            agent: entry.text(&settings.agent_name).map(Agent::named).or_else(|| conventions::agent(entry)),
+            agent: entry
+                .text(&settings.agent_name)
+                .map(AgentRef::named)
+                .or_else(|| conventions::agent(entry)),
         };
         Self {
             entries,

@@ -7,13 +7,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
 
-use crate::observe::{Condition, Stats, Vital};
+use crate::observe::{Condition, PartStatus, Stats};
 
 #[derive(Serialize)]
 pub struct Probe {
     /// The worst of the parts'.
     status: Condition,
-    parts: Vec<Vital>,
+    parts: Vec<PartStatus>,
 }
 
 pub async fn alive(State(stats): State<Arc<Stats>>) -> (StatusCode, Json<Probe>) {
@@ -24,8 +24,8 @@ pub async fn ready(State(stats): State<Arc<Stats>>) -> (StatusCode, Json<Probe>)
     probe(&stats, |part| part.condition == Condition::Working || !part.essential)
 }
 
-fn probe(stats: &Stats, passes: impl Fn(&Vital) -> bool) -> (StatusCode, Json<Probe>) {
-    let parts = stats.vitals();
+fn probe(stats: &Stats, passes: impl Fn(&PartStatus) -> bool) -> (StatusCode, Json<Probe>) {
+    let parts = stats.parts();
     let status = parts.iter().map(|part| part.condition).max().unwrap_or(Condition::Working);
     let code = if parts.iter().all(passes) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     (code, Json(Probe { status, parts }))

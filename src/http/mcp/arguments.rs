@@ -33,7 +33,7 @@ pub struct History {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Agent {
+pub struct AgentArguments {
     /// The agent_id in the agent's events.
     pub agent_id: Name,
     /// The default is the session that was heard from last.

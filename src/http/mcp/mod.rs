@@ -144,7 +144,10 @@ impl Tools {
     /// The latest full report on an agent that sends its telemetry to rotwatch: its score, what fills its
     /// context, what is wrong, and advice that names the chunks to drop. Take the first recommendation.
     #[tool(annotations(read_only_hint = true))]
-    async fn get_agent_health(&self, Parameters(Named(given)): Parameters<Named<arguments::Agent>>) -> Reply {
+    async fn get_agent_health(
+        &self,
+        Parameters(Named(given)): Parameters<Named<arguments::AgentArguments>>,
+    ) -> Reply {
         let (began, call) = (Instant::now(), lookup("get_agent_health", &given.agent_id.0));
         let report = self.reports.latest(given.agent_id.0, given.session_id.map(|id| id.0)).await;
         self.reply(call, began, report).await

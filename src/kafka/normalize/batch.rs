@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rdkafka::{Offset as At, TopicPartitionList};
 
-use super::input::Source;
+use super::input::TopicPartition;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, BadRecord};
 use crate::formats::otlp::{self, Encoding, Settings};
 use crate::kafka::dead_letter;
-use crate::kafka::log::{Incoming, Lent, Offset, Outgoing, Topic};
+use crate::kafka::transport::{Incoming, Offset, Outgoing, RecordRef, Topic};
 use crate::observe::{Counter, Stats};
 
 /// These keep a transaction far inside its timeout.
@@ -20,7 +20,7 @@ const MOST_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub struct Batch {
     /// Where to go on reading.
-    pub offsets: BTreeMap<Source, Offset>,
+    pub offsets: BTreeMap<TopicPartition, Offset>,
     output: Vec<(Option<Timestamp>, Outgoing)>,
     bytes: usize,
     unrelated: usize,
@@ -66,7 +66,7 @@ impl Batch {
     }
 
     /// In order of time, since the Collector spreads one agent's spans over partitions.
-    pub fn records(&mut self) -> impl Iterator<Item = Lent<'_>> {
+    pub fn records(&mut self) -> impl Iterator<Item = RecordRef<'_>> {
         self.output.sort_by_key(|(time, _)| (time.is_none(), *time));
         self.output.iter().map(|(_, record)| record.lend())
     }

@@ -13,13 +13,13 @@ use rdkafka::{Message, Offset as At, TopicPartitionList};
 use crate::kafka::Cluster;
 use crate::kafka::broker::survive;
 use crate::kafka::clients::{self, incoming, membership};
-use crate::kafka::log::{Incoming, PartitionId};
-use crate::observe::Pulse;
+use crate::kafka::transport::{Incoming, PartitionId};
+use crate::observe::Heartbeat;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A topic and one of its partitions.
-pub type Source = (String, PartitionId);
+pub type TopicPartition = (String, PartitionId);
 
 pub struct Input {
     consumer: BaseConsumer<Member>,
@@ -28,18 +28,18 @@ pub struct Input {
     /// Topics that we have said we can't use.
     refused: BTreeSet<String>,
     /// Read past what is committed. Their records are skipped until they have been rewound.
-    ahead: BTreeSet<Source>,
+    ahead: BTreeSet<TopicPartition>,
 }
 
 impl Input {
-    pub fn new(cluster: &Cluster, topics: &[String], pulse: Arc<Pulse>) -> Result<Self> {
+    pub fn new(cluster: &Cluster, topics: &[String], heartbeat: Arc<Heartbeat>) -> Result<Self> {
         let settings = [
             ("allow.auto.create.topics", "false"),
             ("auto.offset.reset", "earliest"),
             ("statistics.interval.ms", "5000"),
         ];
         Ok(Self {
-            consumer: cluster.consumer(super::GROUP, Member::new(pulse), &settings)?,
+            consumer: cluster.consumer(super::GROUP, Member::new(heartbeat), &settings)?,
             missing: Vec::from_iter(BTreeSet::from_iter(topics.iter().cloned())),
             subscribed: Vec::new(),
             refused: BTreeSet::new(),
@@ -98,7 +98,7 @@ impl Input {
     }
 
     /// What was read from `sources` is not known to be committed.
-    pub fn abandon(&mut self, sources: impl IntoIterator<Item = Source>) {
+    pub fn abandon(&mut self, sources: impl IntoIterator<Item = TopicPartition>) {
         self.ahead.extend(sources);
     }
 

@@ -14,10 +14,10 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::Cluster;
-use super::log::{Outcome, Topic};
 use super::transactions::Transactions;
+use super::transport::{Outcome, Topic};
 use crate::formats::otlp::Settings;
-use crate::observe::{Condition, Counter, Pulse, Stats};
+use crate::observe::{Condition, Counter, Heartbeat, Stats};
 use batch::Batch;
 use input::Input;
 
@@ -33,7 +33,7 @@ pub struct Normalizer {
     settings: Settings,
     transactional_id: String,
     stats: Arc<Stats>,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
 }
 
 impl Normalizer {
@@ -51,23 +51,23 @@ impl Normalizer {
         {
             ensure!(!settings.topics.contains(&own), "otlp.topics has {own}, which is one of rotwatch's own");
         }
-        let (transactional_id, pulse) =
-            (cluster.name(&format!("{GROUP}.{instance}")), stats.pulse(GROUP, only_role));
-        pulse.beat(if only_role { Condition::Starting } else { Condition::Working });
-        Ok(Self { cluster, settings, transactional_id, stats, pulse })
+        let (transactional_id, heartbeat) =
+            (cluster.name(&format!("{GROUP}.{instance}")), stats.heartbeat(GROUP, only_role));
+        heartbeat.beat(if only_role { Condition::Starting } else { Condition::Working });
+        Ok(Self { cluster, settings, transactional_id, stats, heartbeat })
     }
 
     /// Blocks until stopped.
     pub fn run(&self, stop: &CancellationToken) {
         while let Err(error) = self.work(stop) {
-            self.pulse.stall(format!("{error:#}"));
+            self.heartbeat.stall(format!("{error:#}"));
             pause(stop, RETRY_AFTER);
         }
     }
 
     fn work(&self, stop: &CancellationToken) -> Result<()> {
         // Dropped in the reverse order, so that no transaction outlives our place in the group.
-        let mut input = Input::new(&self.cluster, &self.settings.topics, Arc::clone(&self.pulse))?;
+        let mut input = Input::new(&self.cluster, &self.settings.topics, Arc::clone(&self.heartbeat))?;
         let mut transactions = Transactions::new(self.cluster.clone(), self.transactional_id.clone());
         let (mut next_look, mut outage, mut failures) = (Instant::now(), None, (0, String::new()));
         while !stop.is_cancelled() {
@@ -83,8 +83,8 @@ impl Normalizer {
             }
             // One abort is routine in a rebalance.
             match outage.as_ref().or((failures.0 > 2).then_some(&failures.1)) {
-                Some(cause) => self.pulse.stall(cause),
-                None => self.pulse.beat(Condition::Working),
+                Some(cause) => self.heartbeat.stall(cause),
+                None => self.heartbeat.beat(Condition::Working),
             }
         }
         Ok(())
@@ -101,8 +101,8 @@ impl Normalizer {
             async { self.cluster.prepare_events().await.and(self.cluster.prepare_reports().await) };
         match Handle::current().block_on(prepared) {
             Ok(()) => input.add(appeared).map(|()| None),
-            Err(super::Unready::Unreachable(cause)) => Ok(Some(cause)),
-            Err(super::Unready::Refused(error)) => Err(error),
+            Err(super::SetupError::Unreachable(cause)) => Ok(Some(cause)),
+            Err(super::SetupError::Refused(error)) => Err(error),
         }
     }
 

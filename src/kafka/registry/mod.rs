@@ -2,7 +2,7 @@
 
 mod cache;
 mod client;
-mod gate;
+mod schema_wait;
 #[cfg(test)]
 mod tests;
 
@@ -16,10 +16,10 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use gate::{Admission, Gate, Schemas};
+pub use schema_wait::{Admission, SchemaWait, Schemas};
 
-use super::log::Topic;
-use super::{Cluster, Unready};
+use super::transport::Topic;
+use super::{Cluster, SetupError};
 use crate::config::SchemaRegistry;
 use crate::formats::codec::{self, BadRecord, Encoding, SchemaId, WriterSchema, confluent};
 use cache::{Cache, Found};
@@ -128,11 +128,11 @@ impl Registry {
     }
 
     /// The same for reports. Whatever stands in the way can be mended at the registry, so it is waited for.
-    pub async fn for_reports(registry: Option<&Self>, cluster: &Cluster) -> Result<Encoding, Unready> {
+    pub async fn for_reports(registry: Option<&Self>, cluster: &Cluster) -> Result<Encoding, SetupError> {
         let wanted = cluster.settings.output_format;
         let Some(registry) = registry.filter(|_| wanted == Encoding::Avro) else { return Ok(wanted) };
         let id = registry.register(&Ours::report(cluster)).await;
-        id.map(Encoding::Registered).map_err(|error| Unready::Unreachable(format!("{error:#}")))
+        id.map(Encoding::Registered).map_err(|error| SetupError::Unreachable(format!("{error:#}")))
     }
 
     /// Says how things stand, or fails with the remedy. It changes nothing, so it can't tell

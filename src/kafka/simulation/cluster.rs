@@ -10,7 +10,7 @@ use fastrand::Rng;
 
 use super::Sabotage;
 use crate::domain::units::Timestamp;
-use crate::kafka::log::*;
+use crate::kafka::transport::*;
 
 pub const PARTITIONS: i32 = 3;
 const TRANSACTION_SECONDS: u32 = 2;
@@ -75,18 +75,18 @@ impl Cluster {
         self.faults && self.rng.u8(..one_in) == 0
     }
 
-    pub fn append(&mut self, record: Lent, transaction: Option<usize>) {
+    pub fn append(&mut self, record: RecordRef, transaction: Option<usize>) {
         let place = (record.topic, record.partition.unwrap_or(0));
-        let log = self.logs.entry(place).or_default();
+        let transport = self.logs.entry(place).or_default();
         let record = Incoming {
             partition: place.1,
-            offset: log.len() as Offset,
+            offset: transport.len() as Offset,
             appended_at: Some(self.now),
             key: record.key.map(Vec::from),
             value: record.value.map(Vec::from),
             forwarded: record.headers.iter().any(|(name, _)| *name == FORWARDED),
         };
-        log.push(Some(Entry { record, transaction }));
+        transport.push(Some(Entry { record, transaction }));
         transaction.into_iter().for_each(|id| _ = self.transactions[id].touched.insert(place));
     }
 
@@ -232,7 +232,7 @@ impl Connection {
     }
 }
 
-impl Log for Connection {
+impl Transport for Connection {
     fn now(&self) -> Timestamp {
         self.cluster.borrow().now
     }
@@ -269,7 +269,7 @@ impl Log for Connection {
 
     fn commit<'a>(
         &mut self,
-        records: impl Iterator<Item = Lent<'a>>,
+        records: impl Iterator<Item = RecordRef<'a>>,
         offsets: &[(PartitionId, Offset)],
     ) -> Result<Outcome> {
         let records = Vec::from_iter(records);

@@ -9,10 +9,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Result, ensure};
 
-use super::log::{Outgoing, Topic};
 use super::partition::Checkpoint;
 use super::registry::Schemas;
-use super::{Shop, Worker, home_of};
+use super::transport::{Outgoing, Topic};
+use super::{Worker, WorkerConfig, home_of};
 use crate::formats::codec::{Encoding, SchemaId, WriterSchema, decode_event};
 use crate::observe::Stats;
 use crate::scoring::engine::tests::{START, random_events, rules};
@@ -86,13 +86,13 @@ impl Schemas for FlakyRegistry {
 
 struct Simulation {
     cluster: Rc<RefCell<Cluster>>,
-    shop: Arc<Shop>,
+    config: Arc<WorkerConfig>,
     workers: Vec<(usize, Worker<Connection>)>,
 }
 
 impl Simulation {
     fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
-        let shop = Shop {
+        let config = WorkerConfig {
             rules: rules(""),
             stats: Stats::new(),
             encoding: Encoding::Json,
@@ -106,7 +106,7 @@ impl Simulation {
         };
         Self {
             cluster: Rc::new(Cluster::new(seed, START, sabotage).into()),
-            shop: shop.into(),
+            config: config.into(),
             workers: Vec::new(),
         }
     }
@@ -116,9 +116,9 @@ impl Simulation {
         let roll = |below: usize| self.cluster.borrow_mut().rng.usize(..below);
         if self.workers.is_empty() || (self.workers.len() < 3 && roll(10) == 0) {
             let connection = Connection::join(&self.cluster);
-            let (member, pulse) = (connection.member, self.shop.stats.pulse("score", true));
+            let (member, heartbeat) = (connection.member, self.config.stats.heartbeat("score", true));
             self.workers
-                .push((member, Worker::new(connection, Arc::clone(&self.shop), pulse, member as u64)));
+                .push((member, Worker::new(connection, Arc::clone(&self.config), heartbeat, member as u64)));
         }
         let (chosen, accident) = (roll(self.workers.len()), roll(30));
         let (member, worker) = &mut self.workers[chosen];

@@ -1,7 +1,7 @@
 //! Our traces and metrics over OTLP, as the standard `OTEL_*` variables ask.
 
 mod instruments;
-mod outspoken;
+mod logging_exporter;
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
 use opentelemetry_sdk::trace::SdkTracerProvider;
 
 use super::Stats;
-use outspoken::Outspoken;
+use logging_exporter::LoggingExporter;
 
 /// More than `metrics.max_sources` can come to. The SDK's own limit of 2,000 is less.
 const SERIES_IN_A_METRIC: usize = 20_000;
@@ -26,7 +26,7 @@ pub fn traces() -> Result<Option<SdkTracerProvider>> {
     }
     let exporter = SpanExporter::builder().with_http().build().context("can't export traces")?;
     let provider = SdkTracerProvider::builder().with_resource(resource());
-    Ok(Some(provider.with_batch_exporter(Outspoken::new("traces", exporter)).build()))
+    Ok(Some(provider.with_batch_exporter(LoggingExporter::new("traces", exporter)).build()))
 }
 
 pub fn metrics(stats: &Arc<Stats>) -> Result<Option<SdkMeterProvider>> {
@@ -37,7 +37,7 @@ pub fn metrics(stats: &Arc<Stats>) -> Result<Option<SdkMeterProvider>> {
     let provider = SdkMeterProvider::builder()
         .with_resource(resource())
         .with_view(|_: &Instrument| Stream::builder().with_cardinality_limit(SERIES_IN_A_METRIC).build().ok())
-        .with_periodic_exporter(Outspoken::new("metrics", exporter))
+        .with_periodic_exporter(LoggingExporter::new("metrics", exporter))
         .build();
     instruments::register(&provider.meter("rotwatch"), stats);
     Ok(Some(provider))

@@ -2,9 +2,9 @@
 //!
 //! A call is on disk before it is made, so a crash can lose one but never repeat one.
 
-mod desk;
-mod order;
+mod delivery;
 mod program;
+mod scheduler;
 pub mod source;
 mod store;
 #[cfg(test)]
@@ -19,16 +19,16 @@ use anyhow::{Context as _, Result, bail};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-pub use desk::{Desk, Terms};
-pub use order::Notice;
+pub use delivery::Notice;
+pub use scheduler::{DeliveryRules, Scheduler};
 pub use store::Store;
 
 use crate::config;
 use crate::observe::clock;
-use crate::observe::{Condition, Pulse};
-use order::{Call, Outcome, Receipt, Word};
+use crate::observe::{Condition, Heartbeat};
+use delivery::{Call, DeliveryStatus, Outcome, Receipt};
 use program::Program;
-use source::Source;
+use source::ReportSource;
 use webhook::Webhook;
 
 const RESULTS_AT_ONCE: usize = 1000;
@@ -61,20 +61,20 @@ impl Endpoint {
     }
 }
 
-pub struct Courier {
-    pub desk: Desk,
+pub struct Dispatcher {
+    pub scheduler: Scheduler,
     pub store: Store,
-    pub source: Box<dyn Source>,
-    /// One for each of the desk's routes.
+    pub source: Box<dyn ReportSource>,
+    /// One for each of the scheduler's routes.
     pub endpoints: Vec<Arc<Endpoint>>,
     pub pause_file: PathBuf,
     pub dry_run: bool,
     /// These two log why calls, and results, are held up.
-    pub calls: Arc<Pulse>,
-    pub results: Arc<Pulse>,
+    pub calls: Arc<Heartbeat>,
+    pub results: Arc<Heartbeat>,
 }
 
-impl Courier {
+impl Dispatcher {
     /// Blocks until it is stopped and the calls under way have ended.
     pub fn run(
         mut self,
@@ -87,16 +87,19 @@ impl Courier {
         loop {
             let reports = self.source.gather()?;
             let now = clock::now();
-            reports.iter().for_each(|report| self.desk.read(report, now));
-            outcomes.try_iter().for_each(|(call, outcome)| self.desk.finish(&call, outcome, now));
-            self.desk.tidy(now);
+            reports.iter().for_each(|report| self.scheduler.read(report, now));
+            outcomes.try_iter().for_each(|(call, outcome)| self.scheduler.finish(&call, outcome, now));
+            self.scheduler.tidy(now);
             // Nothing that may block comes between storing a call and making it.
             if !reports.is_empty() {
                 self.save()?;
                 self.source.commit()?;
             }
-            let calls =
-                if !stop.is_cancelled() && self.may_call() { self.desk.start(clock::now()) } else { vec![] };
+            let calls = if !stop.is_cancelled() && self.may_call() {
+                self.scheduler.start(clock::now())
+            } else {
+                vec![]
+            };
             self.save()?;
             for call in calls {
                 let (endpoint, finished) = (Arc::clone(&self.endpoints[call.route]), finished.clone());
@@ -105,34 +108,34 @@ impl Courier {
                     _ = finished.send((call, outcome));
                 });
             }
-            for mut notice in self.desk.notices.drain(..) {
-                if self.dry_run && notice.outcome == Word::Applied {
-                    notice.outcome = Word::DryRun;
+            for mut notice in self.scheduler.notices.drain(..) {
+                if self.dry_run && notice.outcome == DeliveryStatus::Applied {
+                    notice.outcome = DeliveryStatus::DryRun;
                 }
                 show(&notice)?;
             }
             if Instant::now() >= resend_at && !self.send_results() {
                 resend_at = Instant::now() + RESEND_AFTER;
             }
-            if stop.is_cancelled() && !self.desk.is_calling() {
+            if stop.is_cancelled() && !self.scheduler.is_calling() {
                 return self.save();
             }
         }
     }
 
     fn save(&mut self) -> Result<()> {
-        self.store.save(&mut self.desk, self.source.cursor()).context("can't write to the --db file")
+        self.store.save(&mut self.scheduler, self.source.cursor()).context("can't write to the --db file")
     }
 
     fn may_call(&mut self) -> bool {
-        let due = self.desk.has_due(clock::now());
+        let due = self.scheduler.has_due(clock::now());
         // If we can't tell whether the file is there, it may be.
         let paused = self.pause_file.try_exists().unwrap_or(true);
         if paused {
             self.calls.stall(format!("paused until {} is removed", self.pause_file.display()));
-        } else if due && self.desk.is_at_cap() {
+        } else if due && self.scheduler.is_at_cap() {
             self.calls.stall("trigger.max_per_minute has been reached");
-        } else if !self.desk.is_at_cap() {
+        } else if !self.scheduler.is_at_cap() {
             self.calls.beat(Condition::Working);
         }
         // A report further on may show that the agent has compacted, or ended.
@@ -141,7 +144,7 @@ impl Courier {
 
     /// Returns false if they must be sent again.
     fn send_results(&mut self) -> bool {
-        let events = Vec::from_iter(self.desk.unsent().take(RESULTS_AT_ONCE).map(Receipt::event));
+        let events = Vec::from_iter(self.scheduler.unsent().take(RESULTS_AT_ONCE).map(Receipt::event));
         if !(events.is_empty() || self.dry_run) {
             if let Err(error) = self.source.send(&events) {
                 self.results.stall(format!("can't send results: {error:#}"));
@@ -149,7 +152,7 @@ impl Courier {
             }
             self.results.beat(Condition::Working);
         }
-        self.desk.sent(events.len());
+        self.scheduler.sent(events.len());
         true
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::order::{Call, Failure, Outcome};
+use super::delivery::{Call, Failure, Outcome};
 
 const GLANCE: Duration = Duration::from_millis(10);
 

@@ -15,14 +15,14 @@ use crate::formats::codec::{Encoding, json};
 use crate::http::api::feed::Page;
 use crate::kafka::registry::Registry;
 use crate::kafka::{Cluster, EventSender, ReportFeed, Start};
-use crate::observe::{Condition, Pulse};
+use crate::observe::{Condition, Heartbeat};
 
 const TICK: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every method blocks.
-pub trait Source {
+pub trait ReportSource {
     /// The next reports, in order for each session. An outage gives none.
     fn gather(&mut self) -> Result<Vec<Report>>;
     /// Whether all the reports that there were a moment ago have been gathered.
@@ -53,15 +53,15 @@ impl Topics {
         registry: Option<&Registry>,
         group: &str,
         since: Timestamp,
-        pulse: Arc<Pulse>,
+        heartbeat: Arc<Heartbeat>,
         runtime: Handle,
     ) -> Result<Self> {
-        let feed = ReportFeed::join(cluster, registry, group, "reader", Start::Since(since), pulse)?;
+        let feed = ReportFeed::join(cluster, registry, group, "reader", Start::Since(since), heartbeat)?;
         Ok(Self { feed, sender: EventSender::new(cluster, Encoding::Json)?, runtime })
     }
 }
 
-impl Source for Topics {
+impl ReportSource for Topics {
     fn gather(&mut self) -> Result<Vec<Report>> {
         Ok(self.feed.gather(TICK)?.into_iter().map(|(_, report)| report).collect())
     }
@@ -87,7 +87,7 @@ pub struct Daemon {
     cursor: Option<String>,
     /// None until the daemon has answered, and when it has stopped answering.
     more: Option<bool>,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
     runtime: Handle,
 }
 
@@ -97,7 +97,7 @@ impl Daemon {
         address: &str,
         tokens: config::Http,
         (cursor, since): (Option<String>, Timestamp),
-        pulse: Arc<Pulse>,
+        heartbeat: Arc<Heartbeat>,
         runtime: Handle,
     ) -> Result<Self> {
         let scheme = if address.contains("://") { "" } else { "http://" };
@@ -105,7 +105,7 @@ impl Daemon {
         let base = base.filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base.context("--url must be an address such as http://localhost:7411")?;
         let client = Client::builder().timeout(HTTP_TIMEOUT).build()?;
-        Ok(Self { client, base, tokens, since, cursor, more: None, pulse, runtime })
+        Ok(Self { client, base, tokens, since, cursor, more: None, heartbeat, runtime })
     }
 
     fn ask(&self, mut request: RequestBuilder, token: Option<&Secret>) -> Result<(StatusCode, Vec<u8>)> {
@@ -132,7 +132,7 @@ impl Daemon {
     }
 }
 
-impl Source for Daemon {
+impl ReportSource for Daemon {
     fn gather(&mut self) -> Result<Vec<Report>> {
         if self.more.take() == Some(false) {
             std::thread::sleep(TICK);
@@ -146,7 +146,7 @@ impl Source for Daemon {
             Ok((StatusCode::OK, body)) => {
                 let page: Page<Report> =
                     json::parse(&body).with_context(|| format!("can't read the reports of {host}"))?;
-                self.pulse.beat(Condition::Working);
+                self.heartbeat.beat(Condition::Working);
                 (self.cursor, self.more) = (Some(page.next), Some(page.more));
                 return Ok(page.reports);
             }
@@ -159,7 +159,7 @@ impl Source for Daemon {
             Ok((status, body)) => self.refusal(status, &body),
             Err(error) => error.to_string(),
         };
-        self.pulse.stall(outage);
+        self.heartbeat.stall(outage);
         std::thread::sleep(RETRY_AFTER);
         Ok(Vec::new())
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension};
 
-use super::desk::{Desk, Memory};
+use super::scheduler::{Memory, Scheduler};
 use crate::formats::codec::json;
 use crate::store::local_db::Layout;
 
@@ -44,18 +44,18 @@ impl Store {
     }
 
     /// Does nothing if no session has changed: reports that are read again then change none either.
-    pub fn save(&mut self, desk: &mut Desk, cursor: Option<&str>) -> Result<()> {
-        if desk.changed.is_empty() {
+    pub fn save(&mut self, scheduler: &mut Scheduler, cursor: Option<&str>) -> Result<()> {
+        if scheduler.changed.is_empty() {
             return Ok(());
         }
         let transaction = self.0.transaction()?;
-        for name in std::mem::take(&mut desk.changed) {
-            match desk.memory.sessions.get(&name).map(json::print) {
+        for name in std::mem::take(&mut scheduler.changed) {
+            match scheduler.memory.sessions.get(&name).map(json::print) {
                 Some(record) => transaction.execute("REPLACE INTO sessions VALUES (?, ?)", (name, record))?,
                 None => transaction.execute("DELETE FROM sessions WHERE name = ?", [name])?,
             };
         }
-        let progress = (cursor, json::print(&desk.memory.calls));
+        let progress = (cursor, json::print(&scheduler.memory.calls));
         transaction.execute("REPLACE INTO progress VALUES (1, ?, ?)", progress)?;
         Ok(transaction.commit()?)
     }

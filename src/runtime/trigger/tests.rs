@@ -1,9 +1,9 @@
-//! The desk, fed with the real engine's reports.
+//! The scheduler, fed with the real engine's reports.
 
 use serde_json::{Value, json};
 
-use super::desk::{Desk, Memory, Terms};
-use super::order::{Call, Failure, Outcome, Word};
+use super::delivery::{Call, DeliveryStatus, Failure, Outcome};
+use super::scheduler::{DeliveryRules, Memory, Scheduler};
 use super::store::Store;
 use crate::domain::event::Verdict::{self, Applied, Failed, Skipped};
 use crate::domain::report::{Action, Priority, Report};
@@ -15,12 +15,12 @@ const LARGE: u64 = 170_000;
 
 struct Scene {
     run: Run,
-    desk: Desk,
+    scheduler: Scheduler,
 }
 
-fn terms() -> Terms {
+fn rules() -> DeliveryRules {
     let (actions, routes) = (vec![Action::CompactContext], vec![Scope::default()]);
-    Terms { actions, min_priority: Priority::Low, routes, max_per_minute: 60, tries: 2 }
+    DeliveryRules { actions, min_priority: Priority::Low, routes, max_per_minute: 60, tries: 2 }
 }
 
 fn failure(passing: bool, doubtful: bool) -> Outcome {
@@ -40,8 +40,8 @@ fn refused() -> Value {
 }
 
 impl Scene {
-    fn new(terms: Terms) -> Self {
-        Self { run: Run::under(""), desk: Desk::new(terms, Memory::default()) }
+    fn new(rules: DeliveryRules) -> Self {
+        Self { run: Run::under(""), scheduler: Scheduler::new(rules, Memory::default()) }
     }
 
     /// Time stands still, but for `wait`.
@@ -50,7 +50,7 @@ impl Scene {
         for event in events {
             self.run = Run { now, ..std::mem::replace(&mut self.run, Run::under("")).then([event]) };
         }
-        self.run.reports[known..].iter().for_each(|report| self.desk.read(report, now));
+        self.run.reports[known..].iter().for_each(|report| self.scheduler.read(report, now));
         self
     }
 
@@ -60,21 +60,21 @@ impl Scene {
     }
 
     fn calls(&mut self) -> Vec<Call> {
-        self.desk.tidy(self.run.now);
-        self.desk.start(self.run.now)
+        self.scheduler.tidy(self.run.now);
+        self.scheduler.start(self.run.now)
     }
 
     #[track_caller]
     fn answer(&mut self, outcome: Outcome) -> Call {
         let [call] = self.calls().try_into().expect("one call");
-        self.desk.finish(&call, outcome, self.run.now);
+        self.scheduler.finish(&call, outcome, self.run.now);
         call
     }
 
     /// Sends the results to the engine.
     fn results(&mut self) -> Vec<Verdict> {
-        let receipts = Vec::from_iter(self.desk.unsent().cloned());
-        self.desk.sent(receipts.len());
+        let receipts = Vec::from_iter(self.scheduler.unsent().cloned());
+        self.scheduler.sent(receipts.len());
         self.happen(receipts.iter().map(|receipt| json!(receipt.event())));
         receipts.iter().map(|receipt| receipt.result).collect()
     }
@@ -82,22 +82,22 @@ impl Scene {
     #[track_caller]
     fn assert_skips(&mut self, why: &str) {
         assert!(self.calls().is_empty());
-        let notice = self.desk.notices.last().unwrap();
-        assert_eq!((notice.outcome, notice.cause.as_deref()), (Word::Skipped, Some(why)));
+        let notice = self.scheduler.notices.last().unwrap();
+        assert_eq!((notice.outcome, notice.cause.as_deref()), (DeliveryStatus::Skipped, Some(why)));
     }
 
-    fn restart(&mut self, terms: Terms) -> &mut Self {
+    fn restart(&mut self, rules: DeliveryRules) -> &mut Self {
         let mut store = Store::open(None).unwrap();
-        store.save(&mut self.desk, None).unwrap();
-        self.desk = Desk::new(terms, store.load().unwrap().0);
-        self.run.reports.iter().for_each(|report| self.desk.read(report, self.run.now));
+        store.save(&mut self.scheduler, None).unwrap();
+        self.scheduler = Scheduler::new(rules, store.load().unwrap().0);
+        self.run.reports.iter().for_each(|report| self.scheduler.read(report, self.run.now));
         self
     }
 }
 
 #[test]
 fn a_generation_is_compacted_once_however_urgent_it_gets() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     scene.happen([call(LARGE)]).answer(Ok(()));
     scene.happen([refused()]).assert_skips("this generation has had its compaction");
     assert_eq!(scene.results(), [Applied, Skipped]);
@@ -108,7 +108,7 @@ fn a_generation_is_compacted_once_however_urgent_it_gets() {
 
 #[test]
 fn a_failed_compaction_is_ordered_again_under_a_new_key() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     let first = scene.happen([full("a")]).answer(failure(false, false));
     assert_eq!(scene.results(), [Failed]);
     let second = scene.answer(Ok(()));
@@ -118,7 +118,7 @@ fn a_failed_compaction_is_ordered_again_under_a_new_key() {
 
 #[test]
 fn an_agent_that_took_the_call_may_say_later_that_it_failed() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     let id = body(&scene.happen([full("a")]).answer(Ok(()))).recommendations.remove(0).id;
     scene.happen([event("recommendation_result").with(json!({"recommendation_id": id, "result": "failed"}))]);
     assert_eq!(scene.calls().len(), 1);
@@ -126,7 +126,7 @@ fn an_agent_that_took_the_call_may_say_later_that_it_failed() {
 
 #[test]
 fn advice_that_was_taken_and_not_followed_is_repeated_once_it_expires() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     scene.happen([full("a")]).wait(20).answer(Ok(()));
     assert!(scene.wait(290).happen([full("a")]).calls().is_empty());
     assert_eq!(body(&scene.wait(10).answer(Ok(()))).recommendations[0].attempt, 2);
@@ -134,7 +134,7 @@ fn advice_that_was_taken_and_not_followed_is_repeated_once_it_expires() {
 
 #[test]
 fn a_call_with_no_answer_is_retried_under_its_key_and_holds_back_the_next_attempt() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     let first = scene.happen([full("a")]).answer(failure(true, true));
     assert!(scene.calls().is_empty());
     let second = scene.wait(1).happen([full("a")]).answer(failure(true, false));
@@ -147,10 +147,10 @@ fn a_call_with_no_answer_is_retried_under_its_key_and_holds_back_the_next_attemp
 
 #[test]
 fn one_failure_with_newer_advice_waiting_leads_to_one_compaction() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     let [first] = scene.happen([full("a")]).calls().try_into().unwrap();
     assert!(scene.happen([refused()]).calls().is_empty());
-    scene.desk.finish(&first, failure(true, false), START);
+    scene.scheduler.finish(&first, failure(true, false), START);
     assert_eq!(body(&scene.answer(Ok(()))).recommendations[0].priority, Priority::Critical);
     scene.results();
     assert!(scene.wait(60).calls().is_empty());
@@ -159,7 +159,7 @@ fn one_failure_with_newer_advice_waiting_leads_to_one_compaction() {
 #[test]
 fn advice_that_events_have_overtaken_is_skipped() {
     let after = |event| {
-        let mut scene = Scene::new(terms());
+        let mut scene = Scene::new(rules());
         scene.happen([full("a"), event]);
         scene
     };
@@ -170,27 +170,27 @@ fn advice_that_events_have_overtaken_is_skipped() {
 
 #[test]
 fn a_retry_is_dropped_if_the_agent_compacted_during_the_call() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     let [call] = scene.happen([full("a")]).calls().try_into().unwrap();
-    scene.happen([event("compacted")]).desk.finish(&call, failure(true, true), START);
+    scene.happen([event("compacted")]).scheduler.finish(&call, failure(true, true), START);
     assert!(scene.wait(5).calls().is_empty());
 }
 
 #[test]
 fn observed_sessions_and_backfills_get_neither_a_call_nor_a_result() {
     let run = Run::under("[[policy]]\nname = 'p'\nmode = 'observe'");
-    let mut scene = Scene { run, ..Scene::new(terms()) };
+    let mut scene = Scene { run, ..Scene::new(rules()) };
     scene.happen([full("a")]).assert_skips("the session is only observed");
     assert_eq!(scene.results(), []);
 
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     scene.wait(300).happen([full("a").with(json!({"timestamp": START}))]).assert_skips("it has expired");
     assert_eq!(scene.results(), []);
 }
 
 #[test]
 fn advice_waits_while_it_is_not_listed_and_goes_out_with_the_latest_figures() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     assert!(scene.happen([call(LARGE), call(2000)]).calls().is_empty());
     let report = body(&scene.happen([call(LARGE + 1)]).answer(Ok(())));
     assert_eq!((report.context.tokens.0, report.triggers().count()), (LARGE + 1, 1));
@@ -201,11 +201,11 @@ fn filters_choose_the_triggers_and_a_call_holds_only_its_own() {
     let foreign = chunk("old", 50_000).with(json!({"task_id": "other"}));
     let events = [event("task_started").with(json!({"task_id": "t"})), foreign, call(LARGE)];
     let delivered = |actions: &[Action], min_priority| {
-        let mut scene = Scene::new(Terms { actions: actions.into(), min_priority, ..terms() });
+        let mut scene = Scene::new(DeliveryRules { actions: actions.into(), min_priority, ..rules() });
         scene.happen(events.clone());
         let mut actions = Vec::new();
         while let Some(call) = scene.calls().pop() {
-            scene.desk.finish(&call, Ok(()), START);
+            scene.scheduler.finish(&call, Ok(()), START);
             actions.extend(body(&call).recommendations.iter().map(|advice| advice.action));
         }
         actions
@@ -217,7 +217,7 @@ fn filters_choose_the_triggers_and_a_call_holds_only_its_own() {
 
 #[test]
 fn the_cap_serves_the_most_urgent_first_and_outlasts_a_restart() {
-    let capped = || Terms { max_per_minute: 1, ..terms() };
+    let capped = || DeliveryRules { max_per_minute: 1, ..rules() };
     let mut scene = Scene::new(capped());
     scene.happen([full("a"), full("b"), refused().with(json!({"agent_id": "b"}))]);
     assert_eq!(body(&scene.answer(Ok(()))).agent_id, "b");
@@ -227,7 +227,7 @@ fn the_cap_serves_the_most_urgent_first_and_outlasts_a_restart() {
 
 #[test]
 fn a_call_that_is_refused_takes_nothing_from_the_cap() {
-    let mut scene = Scene::new(Terms { max_per_minute: 1, ..terms() });
+    let mut scene = Scene::new(DeliveryRules { max_per_minute: 1, ..rules() });
     scene.happen([full("a"), full("b")]).answer(failure(true, false));
     assert_eq!(scene.calls().len(), 1);
 }
@@ -236,7 +236,7 @@ fn a_call_that_is_refused_takes_nothing_from_the_cap() {
 fn an_endpoint_that_hangs_leaves_room_for_the_others() {
     for (max_per_minute, hung) in [(1000, 16), (10, 5)] {
         let routes = vec![Scope { agent_name: Some("stuck".into()), ..Scope::default() }, Scope::default()];
-        let mut scene = Scene::new(Terms { routes, max_per_minute, ..terms() });
+        let mut scene = Scene::new(DeliveryRules { routes, max_per_minute, ..rules() });
         scene.happen((0..100).map(|number| full(number).with(json!({"agent_name": "stuck"}))));
         assert_eq!(scene.calls().len(), hung);
         assert_eq!(scene.happen([full("a")]).answer(Ok(())).route, 1);
@@ -245,10 +245,10 @@ fn an_endpoint_that_hangs_leaves_room_for_the_others() {
 
 #[test]
 fn a_restart_repeats_no_call_and_loses_none_that_was_waiting() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     scene.happen([full("done")]).answer(Ok(()));
     assert_eq!(scene.happen([full("a")]).calls().len(), 1);
-    scene.happen([full("waiting")]).restart(terms());
+    scene.happen([full("waiting")]).restart(rules());
     assert_eq!(body(&scene.answer(Ok(()))).agent_id, "waiting");
     assert_eq!(scene.results(), [Applied, Applied]);
     scene.happen([refused()]).assert_skips("this generation has had its compaction");
@@ -256,11 +256,11 @@ fn a_restart_repeats_no_call_and_loses_none_that_was_waiting() {
 
 #[test]
 fn a_session_is_forgotten_once_its_advice_has_expired() {
-    let mut scene = Scene::new(terms());
+    let mut scene = Scene::new(rules());
     scene.happen([full("a")]).answer(Ok(()));
     scene.results();
-    assert!(scene.wait(300).calls().is_empty() && scene.desk.memory.sessions.is_empty());
-    scene.restart(terms()).assert_skips("it has expired");
+    assert!(scene.wait(300).calls().is_empty() && scene.scheduler.memory.sessions.is_empty());
+    scene.restart(rules()).assert_skips("it has expired");
 }
 
 #[test]
@@ -286,7 +286,10 @@ fn a_file_of_the_first_version_is_still_understood() {
     rusqlite::Connection::open(&file).unwrap().execute_batch(dump).unwrap();
     let (memory, cursor) = Store::open(Some(file.path())).unwrap().load().unwrap();
     let now = memory.calls[0];
-    let mut desk = Desk::new(terms(), memory);
-    assert_eq!((cursor.is_some(), desk.unsent().count(), desk.notices[0].outcome), (true, 1, Word::Unknown));
-    assert_eq!(Vec::from_iter(desk.start(now).iter().map(|call| body(call).agent_id)), ["waiting"]);
+    let mut scheduler = Scheduler::new(rules(), memory);
+    assert_eq!(
+        (cursor.is_some(), scheduler.unsent().count(), scheduler.notices[0].outcome),
+        (true, 1, DeliveryStatus::Unknown)
+    );
+    assert_eq!(Vec::from_iter(scheduler.start(now).iter().map(|call| body(call).agent_id)), ["waiting"]);
 }

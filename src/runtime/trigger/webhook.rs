@@ -11,7 +11,7 @@ use openssl::sign::Signer;
 use reqwest::redirect::Policy;
 use reqwest::{Client, StatusCode, Url};
 
-use super::order::{Call, Failure, Outcome};
+use super::delivery::{Call, Failure, Outcome};
 use crate::config::Secret;
 use crate::observe::clock;
 

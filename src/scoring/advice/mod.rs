@@ -14,7 +14,7 @@ pub use remedy::Remedy;
 use crate::domain::report::{Action, Priority, Recommendation, Signal, Status};
 use crate::domain::units::Tokens;
 use crate::scoring::context::{Context, Tracked};
-use crate::scoring::health::{CRITICAL, HIGH, Health, Standard};
+use crate::scoring::health::{CRITICAL, HIGH, Health, ScoringParams};
 
 /// A signal that takes less of the score than this gets `low` advice.
 const MEDIUM: f64 = 0.05;
@@ -38,18 +38,18 @@ const DETECTORS: &[Detector] = &[
 struct Detector {
     signal: Signal,
     /// Runs after every event, so it must not walk the chunks.
-    find: fn(&Case) -> Option<Finding>,
+    find: fn(&Evidence) -> Option<Finding>,
     /// Runs for every report that lists the advice.
-    reason: fn(&Case, &Finding, &Remedy) -> String,
+    reason: fn(&Evidence, &Finding, &Remedy) -> String,
     /// Runs when the advice is raised or its grounds have moved. It may walk the chunks.
-    remedy: fn(&Case, &Finding) -> Remedy,
+    remedy: fn(&Evidence, &Finding) -> Remedy,
 }
 
 /// All that a detector may look at.
-pub struct Case<'a> {
+pub struct Evidence<'a> {
     pub context: &'a Context,
     pub health: &'a Health,
-    pub standard: Standard<'a>,
+    pub params: ScoringParams<'a>,
     pub alerts: &'a Alerts,
 }
 
@@ -66,7 +66,7 @@ pub struct Finding {
     known_gain: Option<f64>,
 }
 
-impl Case<'_> {
+impl Evidence<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         DETECTORS.iter().filter_map(|detector| (detector.find)(self)).collect()
     }
@@ -84,7 +84,7 @@ impl Case<'_> {
 
     /// `finding`, if `measure` has reached `threshold`, or had and is still near it.
     fn past(&self, measure: f64, threshold: f64, finding: Finding) -> Option<Finding> {
-        let eased = threshold * (1.0 - *self.standard.scoring.triggers.hysteresis);
+        let eased = threshold * (1.0 - *self.params.scoring.triggers.hysteresis);
         let firm = measure >= threshold;
         let lingers = measure >= eased && self.alerts.is_listed(finding.signal, finding.action);
         (firm || lingers).then_some(Finding { firm, ..finding })

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Case, Finding};
+use super::{Evidence, Finding};
 use crate::domain::limits;
 use crate::domain::report::{Action, Signal, is_plain_json};
 use crate::domain::units::{Tokens, round};
@@ -23,11 +23,11 @@ pub struct Remedy {
     pub chunks: Arc<[String]>,
     pub target: Option<Tokens>,
     pub tool: Option<String>,
-    grounds: Grounds,
+    key: CacheKey,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Grounds {
+struct CacheKey {
     action: Action,
     /// When the chunks were listed.
     tokens: Tokens,
@@ -36,13 +36,13 @@ struct Grounds {
     score: f64,
 }
 
-impl Grounds {
-    fn of(case: &Case, finding: &Finding) -> Self {
+impl CacheKey {
+    fn of(evidence: &Evidence, finding: &Finding) -> Self {
         Self {
             action: finding.action,
             tokens: finding.tokens,
-            revision: case.context.chunks.shelf.revision,
-            score: case.health.headline.score(),
+            revision: evidence.context.chunks.meta.revision,
+            score: evidence.health.headline.score(),
         }
     }
 
@@ -64,21 +64,21 @@ pub fn drops_chunks(action: Action) -> bool {
 impl Remedy {
     pub(super) fn cached<'a>(
         remedies: &'a mut Tracked<Vec<Self>>,
-        case: &Case,
+        evidence: &Evidence,
         finding: &Finding,
         afresh: bool,
-        work_out: fn(&Case, &Finding) -> Self,
+        work_out: fn(&Evidence, &Finding) -> Self,
     ) -> &'a Self {
-        let now = Grounds::of(case, finding);
-        let usable = |remedy: &Self| remedy.signal == finding.signal && remedy.grounds.gain_holds(now);
+        let now = CacheKey::of(evidence, finding);
+        let usable = |remedy: &Self| remedy.signal == finding.signal && remedy.key.gain_holds(now);
         let remedy = match remedies.iter().position(usable).filter(|_| !afresh) {
-            Some(position) if remedies[position].grounds.list_holds(now) => return &remedies[position],
-            Some(position) if case.context.chunks.iter().len() > MANY_CHUNKS => {
-                let Self { gain, grounds: Grounds { score, .. }, .. } = remedies[position];
-                let listed = work_out(case, &Finding { known_gain: Some(gain), ..*finding });
-                Self { grounds: Grounds { score, ..now }, ..listed }
+            Some(position) if remedies[position].key.list_holds(now) => return &remedies[position],
+            Some(position) if evidence.context.chunks.iter().len() > MANY_CHUNKS => {
+                let Self { gain, key: CacheKey { score, .. }, .. } = remedies[position];
+                let listed = work_out(evidence, &Finding { known_gain: Some(gain), ..*finding });
+                Self { key: CacheKey { score, ..now }, ..listed }
             }
-            _ => work_out(case, finding),
+            _ => work_out(evidence, finding),
         };
         let remedies = remedies.edit();
         remedies.retain(|remedy| remedy.signal != finding.signal);
@@ -88,50 +88,52 @@ impl Remedy {
 
     /// A remedy that is tried out: `act` does to a copy of the context what the advice asks for.
     pub(super) fn tried<'a>(
-        case: &Case,
+        evidence: &Evidence,
         finding: &Finding,
         chunks: impl IntoIterator<Item = &'a Chunk>,
         act: impl FnOnce(&mut Context, &[String]),
     ) -> Self {
         let ids = ids_that_fit(chunks);
-        Self::new(case, finding, ids, |ids| {
-            let mut context = case.context.clone();
+        Self::new(evidence, finding, ids, |ids| {
+            let mut context = evidence.context.clone();
             act(&mut context, ids);
-            context.settle(case.standard.scoring);
-            Health::of(&context, case.standard).headline
+            context.settle(evidence.params.scoring);
+            Health::of(&context, evidence.params).headline
         })
     }
 
     pub(super) fn evicting<'a>(
-        case: &Case,
+        evidence: &Evidence,
         finding: &Finding,
         chunks: impl IntoIterator<Item = &'a Chunk>,
     ) -> Self {
         let droppable = chunks.into_iter().filter(|chunk| !chunk.kind.is_pinned());
-        Self::tried(case, finding, droppable, |context, ids| {
-            context.remove(ids, context.now(), case.standard.scoring)
+        Self::tried(evidence, finding, droppable, |context, ids| {
+            context.remove(ids, context.now(), evidence.params.scoring)
         })
     }
 
     /// A remedy that lies in the agent's behaviour, and ends its signal.
     pub(super) fn ending<'a>(
-        case: &Case,
+        evidence: &Evidence,
         finding: &Finding,
         chunks: impl IntoIterator<Item = &'a Chunk>,
     ) -> Self {
-        Self::new(case, finding, ids_that_fit(chunks), |_| case.health.headline.without(finding.signal))
+        Self::new(evidence, finding, ids_that_fit(chunks), |_| {
+            evidence.health.headline.without(finding.signal)
+        })
     }
 
     fn new(
-        case: &Case,
+        evidence: &Evidence,
         finding: &Finding,
         chunks: Vec<String>,
         after: impl FnOnce(&[String]) -> Headline,
     ) -> Self {
-        let grounds = Grounds::of(case, finding);
+        let key = CacheKey::of(evidence, finding);
         let gain =
-            finding.known_gain.unwrap_or_else(|| round(after(&chunks).score() - grounds.score, 1).max(0.0));
-        Self { signal: finding.signal, gain, chunks: chunks.into(), target: None, tool: None, grounds }
+            finding.known_gain.unwrap_or_else(|| round(after(&chunks).score() - key.score, 1).max(0.0));
+        Self { signal: finding.signal, gain, chunks: chunks.into(), target: None, tool: None, key }
     }
 }
 

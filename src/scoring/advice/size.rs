@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Case, Detector, Finding, Remedy, counted, eviction, percent};
+use super::{Detector, Evidence, Finding, Remedy, counted, eviction, percent};
 use crate::domain::event::{Compacted, Kind};
 use crate::domain::report::{Action, Level, Priority, Signal, WindowSource};
 use crate::domain::units::Tokens;
@@ -12,15 +12,15 @@ use crate::scoring::context::Context;
 pub const OVERFLOW: Detector = Detector {
     signal: Signal::Overflow,
     find: overflow,
-    reason: |case, _, _| {
-        let (size, outlook) = (&case.context.activity.size, case.health.outlook);
-        let (projected, window) = (outlook.projected, window_phrase(case));
+    reason: |evidence, _, _| {
+        let (size, forecast) = (&evidence.context.activity.size, evidence.health.forecast);
+        let (projected, window) = (forecast.projected, window_phrase(evidence));
         if size.refused {
             format!("The provider refused the last call as too long, at about {projected} tokens.")
-        } else if projected >= case.standard.model.window {
+        } else if projected >= evidence.params.model.window {
             format!("The next call would send about {projected} tokens, which won't fit {window}.")
         } else {
-            let left = case.standard.model.window - projected;
+            let left = evidence.params.model.window - projected;
             let growth = match size.largest_step() {
                 Tokens::ZERO => String::new(),
                 step => format!(", and recent calls have added up to {step} each"),
@@ -31,56 +31,63 @@ pub const OVERFLOW: Detector = Detector {
     remedy: compaction,
 };
 
-fn overflow(case: &Case) -> Option<Finding> {
-    let (activity, model, outlook) = (&case.context.activity, case.standard.model, case.health.outlook);
+fn overflow(evidence: &Evidence) -> Option<Finding> {
+    let (activity, model, forecast) =
+        (&evidence.context.activity, evidence.params.model, evidence.health.forecast);
     let finding =
-        |action, priority| Finding { priority, ..case.finding(Signal::Overflow, action, Tokens::ZERO) };
+        |action, priority| Finding { priority, ..evidence.finding(Signal::Overflow, action, Tokens::ZERO) };
     if activity.size.refused {
         let compaction_failed = activity.generation.number > 0 && activity.size.calls == 0;
         let action = if compaction_failed { Action::ImmediateContextReset } else { Action::CompactContext };
         return Some(finding(action, Priority::Critical));
     }
-    let wont_fit = outlook.projected >= model.window && model.source != WindowSource::Assumed;
+    let wont_fit = forecast.projected >= model.window && model.source != WindowSource::Assumed;
     let finding = finding(Action::CompactContext, if wont_fit { Priority::Critical } else { Priority::High });
-    case.past((outlook.projected + outlook.reach).get(), model.window.get(), finding)
-        .filter(|_| size_is_known(case))
+    evidence
+        .past((forecast.projected + forecast.reach).get(), model.window.get(), finding)
+        .filter(|_| size_is_known(evidence))
 }
 
 pub const DEGRADATION: Detector = Detector {
     signal: Signal::Degradation,
-    find: |case| degradation(case).filter(|_| overflow(case).is_none() && thrash(case).is_none()),
-    reason: |case, finding, _| {
-        let (curve, tokens) = (case.standard.model.curve, case.health.outlook.projected);
+    find: |evidence| {
+        degradation(evidence).filter(|_| overflow(evidence).is_none() && thrash(evidence).is_none())
+    },
+    reason: |evidence, finding, _| {
+        let (curve, tokens) = (evidence.params.model.curve, evidence.health.forecast.projected);
         let place = if finding.firm { "past" } else { "near" };
         let (name, mark) = match finding.action {
             Action::CompactContext => ("danger zone", curve.danger_zone),
             _ => ("onset of degradation", curve.onset),
         };
-        format!("At {tokens} tokens the context is {place} the {name}, {mark} in {}.", window_phrase(case))
+        format!(
+            "At {tokens} tokens the context is {place} the {name}, {mark} in {}.",
+            window_phrase(evidence)
+        )
     },
     remedy: compaction,
 };
 
-fn degradation(case: &Case) -> Option<Finding> {
-    let (curve, tokens) = (case.standard.model.curve, case.health.outlook.projected);
+fn degradation(evidence: &Evidence) -> Option<Finding> {
+    let (curve, tokens) = (evidence.params.model.curve, evidence.health.forecast.projected);
     let past = |mark: Tokens, action, priority| {
-        let finding = Finding { priority, ..case.finding(Signal::Degradation, action, Tokens::ZERO) };
-        case.past(tokens.get(), mark.get(), finding)
+        let finding = Finding { priority, ..evidence.finding(Signal::Degradation, action, Tokens::ZERO) };
+        evidence.past(tokens.get(), mark.get(), finding)
     };
     past(curve.danger_zone, Action::CompactContext, Priority::High)
         .or_else(|| past(curve.onset, Action::PlanCompaction, Priority::Medium))
-        .filter(|_| size_is_known(case))
+        .filter(|_| size_is_known(evidence))
 }
 
-fn size_is_known(case: &Case) -> bool {
-    let activity = &case.context.activity;
+fn size_is_known(evidence: &Evidence) -> bool {
+    let activity = &evidence.context.activity;
     let model_is_yet_to_be_named =
-        activity.ledger.llm_calls == 0 && case.standard.model.source == WindowSource::Assumed;
-    !activity.size.is_unconfirmed(case.standard.model.window) && !model_is_yet_to_be_named
+        activity.ledger.llm_calls == 0 && evidence.params.model.source == WindowSource::Assumed;
+    !activity.size.is_unconfirmed(evidence.params.model.window) && !model_is_yet_to_be_named
 }
 
-fn window_phrase(case: &Case) -> String {
-    let model = case.standard.model;
+fn window_phrase(evidence: &Evidence) -> String {
+    let model = evidence.params.model;
     match model.source {
         WindowSource::Assumed => format!("an assumed window of {}", model.window),
         WindowSource::Policy => format!("a budget of {}", model.window),
@@ -88,27 +95,27 @@ fn window_phrase(case: &Case) -> String {
     }
 }
 
-fn target(case: &Case, action: Action) -> Tokens {
-    let (model, rules) = (case.standard.model, &case.standard.scoring.size);
-    let index = case.context.chunks.index();
+fn target(evidence: &Evidence, action: Action) -> Tokens {
+    let (model, rules) = (evidence.params.model, &evidence.params.scoring.size);
+    let index = evidence.context.chunks.index();
     let pinned = index.of_kind(Kind::System) + index.of_kind(Kind::Task);
     if action == Action::ImmediateContextReset {
         return pinned;
     }
     // Low enough to be seen as a compaction, even if nobody announces it.
-    let a_real_fall = case.health.outlook.projected.times(*rules.fall);
+    let a_real_fall = evidence.health.forecast.projected.times(*rules.fall);
     let roomy = model.window.times(*rules.target).min(model.curve.onset);
     if a_real_fall > Tokens::ZERO { roomy.min(a_real_fall) } else { roomy }.max(pinned)
 }
 
-fn compaction(case: &Case, finding: &Finding) -> Remedy {
-    let (context, target) = (case.context, target(case, finding.action));
+fn compaction(evidence: &Evidence, finding: &Finding) -> Remedy {
+    let (context, target) = (evidence.context, target(evidence, finding.action));
     let resets = finding.action == Action::ImmediateContextReset;
-    let excess = if resets { Tokens::ZERO } else { case.health.outlook.projected - target };
+    let excess = if resets { Tokens::ZERO } else { evidence.health.forecast.projected - target };
     let to_free = excess.times(1.0 / context.activity.size.chunk_scale());
-    let plan = eviction::plan(context, to_free, case.standard.scoring);
+    let plan = eviction::plan(context, to_free, evidence.params.scoring);
     let act = |context: &mut Context, evicted: &[String]| {
-        context.remove(evicted, context.now(), case.standard.scoring);
+        context.remove(evicted, context.now(), evidence.params.scoring);
         let kept = context.chunks.iter().map(|chunk| chunk.id.clone());
         let kept_chunk_ids = (!resets).then(|| kept.collect());
         context.compact(
@@ -116,7 +123,7 @@ fn compaction(case: &Case, finding: &Finding) -> Remedy {
             context.now(),
         );
     };
-    let mut remedy = Remedy::tried(case, finding, plan.iter().map(|step| step.chunk), act);
+    let mut remedy = Remedy::tried(evidence, finding, plan.iter().map(|step| step.chunk), act);
     remedy.target = Some(target);
     remedy
 }
@@ -124,41 +131,42 @@ fn compaction(case: &Case, finding: &Finding) -> Remedy {
 pub const THRASH: Detector = Detector {
     signal: Signal::Thrash,
     find: thrash,
-    reason: |case, _, remedy| {
-        let calls = counted(case.context.activity.size.calls, "call");
+    reason: |evidence, _, remedy| {
+        let calls = counted(evidence.context.activity.size.calls, "call");
         let refill = format!(
             "{calls} after a compaction the context is back at {} tokens",
-            case.health.outlook.projected
+            evidence.health.forecast.projected
         );
-        match heaviest_tool(case.context).filter(|_| remedy.tool.is_some()) {
+        match heaviest_tool(evidence.context).filter(|_| remedy.tool.is_some()) {
             Some((tool, tokens)) => {
                 format!("{refill}, {tokens} of them from {tool}. Compacting again won't last.")
             }
             None => format!("{refill}. The work is too large for one context."),
         }
     },
-    remedy: |case, finding| {
-        let mut remedy = compaction(case, finding);
-        let tool = heaviest_tool(case.context).filter(|_| finding.action == Action::LimitToolOutput);
+    remedy: |evidence, finding| {
+        let mut remedy = compaction(evidence, finding);
+        let tool = heaviest_tool(evidence.context).filter(|_| finding.action == Action::LimitToolOutput);
         remedy.tool = tool.map(|(name, _)| name.to_owned());
         remedy.chunks = [].into();
         remedy
     },
 };
 
-fn thrash(case: &Case) -> Option<Finding> {
-    let activity = &case.context.activity;
+fn thrash(evidence: &Evidence) -> Option<Finding> {
+    let activity = &evidence.context.activity;
     if activity.generation.number == 0 || activity.size.calls == 0 {
         return None;
     }
-    let pressure =
-        overflow(case).or_else(|| degradation(case)).filter(|size| size.priority >= Priority::High)?;
+    let pressure = overflow(evidence)
+        .or_else(|| degradation(evidence))
+        .filter(|size| size.priority >= Priority::High)?;
     let cures = [Action::LimitToolOutput, Action::BreakIntoSubtasks];
     let action =
-        cures.into_iter().find(|cure| case.alerts.is_listed(Signal::Thrash, *cure)).or_else(|| {
-            let output = case.context.chunks.index().of_kind(Kind::ToolResult);
-            let by_tools = output.times(3.0) >= case.health.outlook.projected;
-            let at_once = activity.size.calls <= case.standard.scoring.size.refill_calls;
+        cures.into_iter().find(|cure| evidence.alerts.is_listed(Signal::Thrash, *cure)).or_else(|| {
+            let output = evidence.context.chunks.index().of_kind(Kind::ToolResult);
+            let by_tools = output.times(3.0) >= evidence.health.forecast.projected;
+            let at_once = activity.size.calls <= evidence.params.scoring.size.refill_calls;
             at_once.then_some(cures[usize::from(!by_tools)])
         })?;
     Some(Finding { signal: Signal::Thrash, action, priority: Priority::High, ..pressure })
@@ -175,13 +183,13 @@ fn heaviest_tool(context: &Context) -> Option<(&str, Tokens)> {
 
 pub const FATIGUE: Detector = Detector {
     signal: Signal::Fatigue,
-    find: |case| {
-        let long = case.health.capacity.session_length_risk == Level::Critical;
-        long.then(|| case.finding(Signal::Fatigue, Action::SessionCheckpoint, Tokens::ZERO))
+    find: |evidence| {
+        let long = evidence.health.capacity.session_length_risk == Level::Critical;
+        long.then(|| evidence.finding(Signal::Fatigue, Action::SessionCheckpoint, Tokens::ZERO))
     },
-    reason: |case, _, _| {
-        let generation = &case.context.activity.generation;
-        let full = case.health.outlook.projected.get() / case.standard.model.window.get();
+    reason: |evidence, _, _| {
+        let generation = &evidence.context.activity.generation;
+        let full = evidence.health.forecast.projected.get() / evidence.params.model.window.get();
         format!(
             "{:.0} active minutes and {} without a fresh start, with the window {} full. Save progress.",
             generation.active_minutes(),
@@ -189,5 +197,5 @@ pub const FATIGUE: Detector = Detector {
             percent(full),
         )
     },
-    remedy: |case, finding| Remedy::ending(case, finding, []),
+    remedy: |evidence, finding| Remedy::ending(evidence, finding, []),
 };

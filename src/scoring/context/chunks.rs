@@ -19,7 +19,7 @@ pub type Slot = u32;
 pub struct Chunks {
     /// Shared, so that trying advice out on a copy of the context is cheap.
     list: VecDeque<(Slot, Arc<Chunk>)>,
-    pub shelf: Shelf,
+    pub meta: ChunkListMeta,
     /// Derived from the rest and never stored. It follows chunks that come and go singly, and is
     /// rebuilt after any other change.
     index: Option<Box<Index>>,
@@ -28,7 +28,7 @@ pub struct Chunks {
 
 /// What is stored about the list itself.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Shelf {
+pub struct ChunkListMeta {
     pub(super) next_slot: Slot,
     /// Rises with every change other than a new chunk.
     pub revision: u32,
@@ -37,9 +37,9 @@ pub struct Shelf {
 }
 
 impl Chunks {
-    pub fn restore(shelf: Shelf, chunks: impl IntoIterator<Item = (Slot, Chunk)>) -> Self {
+    pub fn restore(meta: ChunkListMeta, chunks: impl IntoIterator<Item = (Slot, Chunk)>) -> Self {
         let list = chunks.into_iter().map(|(slot, chunk)| (slot, Arc::new(chunk)));
-        Self { list: list.collect(), shelf, ..Self::default() }
+        Self { list: list.collect(), meta, ..Self::default() }
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Chunk> + ExactSizeIterator + Clone {
@@ -67,7 +67,7 @@ impl Chunks {
 
     pub fn by_kind(&self) -> impl Iterator<Item = (Kind, Tokens)> {
         let listed = self.index.iter().flat_map(|index| index.by_kind());
-        listed.chain(self.shelf.folded.iter().copied())
+        listed.chain(self.meta.folded.iter().copied())
     }
 
     pub(super) fn listed_tokens(&self) -> Tokens {
@@ -84,7 +84,7 @@ impl Chunks {
 
     fn position(&self, slot: Slot) -> Option<usize> {
         // Most slots that are asked for are new, and so have no gaps after them.
-        let guess = self.list.len().checked_sub(self.shelf.next_slot.wrapping_sub(slot) as usize);
+        let guess = self.list.len().checked_sub(self.meta.next_slot.wrapping_sub(slot) as usize);
         let guess = guess.filter(|guess| self.list.get(*guess).is_some_and(|(found, _)| *found == slot));
         guess.or_else(|| self.list.binary_search_by_key(&slot, |(slot, _)| *slot).ok())
     }
@@ -107,15 +107,15 @@ impl Chunks {
             self.fold();
         }
         if let Some(index) = &mut self.index {
-            index.add(self.shelf.next_slot, &chunk, scoring);
+            index.add(self.meta.next_slot, &chunk, scoring);
         }
         self.append(Arc::new(chunk));
     }
 
     fn append(&mut self, chunk: Arc<Chunk>) {
-        self.list.push_back((self.shelf.next_slot, chunk));
-        self.changed.push(self.shelf.next_slot);
-        self.shelf.next_slot += 1;
+        self.list.push_back((self.meta.next_slot, chunk));
+        self.changed.push(self.meta.next_slot);
+        self.meta.next_slot += 1;
     }
 
     /// Folds an eighth at a time, so that the index is seldom rebuilt.
@@ -123,12 +123,12 @@ impl Chunks {
         let mut oldest = Vec::from_iter(self.iter());
         oldest.sort_by_key(|chunk| chunk.kind.is_pinned());
         oldest.truncate(limits::CHUNKS / 8);
-        let mut folded = std::collections::BTreeMap::from_iter(self.shelf.folded.iter().copied());
+        let mut folded = std::collections::BTreeMap::from_iter(self.meta.folded.iter().copied());
         for chunk in &oldest {
             *folded.entry(chunk.kind).or_default() += chunk.tokens;
         }
         let ids = Vec::from_iter(oldest.iter().map(|chunk| chunk.id.clone()));
-        self.shelf.folded = folded.into_iter().collect();
+        self.meta.folded = folded.into_iter().collect();
         self.remove(Self::named(&ids));
     }
 
@@ -166,7 +166,7 @@ impl Chunks {
             );
         }
         self.changed.push(slot);
-        self.shelf.revision = self.shelf.revision.wrapping_add(1);
+        self.meta.revision = self.meta.revision.wrapping_add(1);
         Some(chunk)
     }
 
@@ -263,7 +263,7 @@ impl Chunks {
 
     /// After a compaction, what was kept lies together at the start.
     pub(super) fn close_gaps(&mut self) {
-        self.shelf.folded.clear();
+        self.meta.folded.clear();
         self.outdate();
         self.rewrite(|chunk| {
             let moved = || Chunk { unlisted_before: Tokens::ZERO, ..chunk.clone() };
@@ -277,7 +277,7 @@ impl Chunks {
     }
 
     fn outdate(&mut self) {
-        self.shelf.revision = self.shelf.revision.wrapping_add(1);
+        self.meta.revision = self.meta.revision.wrapping_add(1);
         self.index = None;
     }
 
@@ -286,13 +286,13 @@ impl Chunks {
         self.reindex(scoring);
         if let Some(index) = &mut self.index {
             index.ages.move_horizon(horizon);
-            index.layout.settle();
+            index.positions.settle();
         }
     }
 
     pub(super) fn reindex(&mut self, scoring: &Scoring) {
         if self.index.is_none() && !self.list.is_empty() {
-            let folded = self.shelf.folded.iter().map(|(_, tokens)| *tokens).sum();
+            let folded = self.meta.folded.iter().map(|(_, tokens)| *tokens).sum();
             let mut index = Index::after_folding(folded);
             self.list.iter().for_each(|(slot, chunk)| index.add(*slot, chunk, scoring));
             self.index = Some(Box::new(index));

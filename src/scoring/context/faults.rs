@@ -28,7 +28,7 @@ pub struct Faults {
     blame: Blame,
     /// The chunks with each content, and those of each source, in order.
     contents: HashMap<u64, SmallVec<[Slot; 4]>>,
-    sources: HashMap<u64, Source>,
+    sources: HashMap<u64, FileCopies>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -70,7 +70,7 @@ impl Blame {
 }
 
 #[derive(Debug, Clone, Default)]
-struct Source {
+struct FileCopies {
     parts: SmallVec<[Part; 1]>,
     /// The parts of the edition that stands: the one modified last, or else the one that came last.
     standing: SmallVec<[u32; 4]>,
@@ -85,7 +85,7 @@ struct Part {
     has_content: bool,
 }
 
-impl Source {
+impl FileCopies {
     fn add(&mut self, own: Part, blame: &mut Blame) {
         let mut charge =
             |part: &Part, fault| blame.change(part.slot, |charges| charges.by_source = Some(fault));

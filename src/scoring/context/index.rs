@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::ages::Ages;
 use super::faults::{Fault, Faults};
-use super::layout::Layout;
+use super::positions::Positions;
 use super::{Chunk, Origin, Slot};
 use crate::domain::event::Kind;
 use crate::domain::units::{Tokens, hash};
@@ -33,7 +33,7 @@ pub struct Index {
     pub editions: u64,
     pub ages: Ages,
     pub important_tokens: Tokens,
-    pub layout: Layout,
+    pub positions: Positions,
     pub faults: Faults,
     by_kind: [Tokens; Kind::ALL.len()],
     slots: HashMap<u64, Slot>,
@@ -90,7 +90,7 @@ impl Judged {
 
 impl Index {
     pub(super) fn after_folding(folded: Tokens) -> Self {
-        Self { layout: Layout::after_folding(folded), ..Self::default() }
+        Self { positions: Positions::after_folding(folded), ..Self::default() }
     }
 
     pub(super) fn slot(&self, id: u64) -> Option<Slot> {
@@ -113,7 +113,7 @@ impl Index {
     /// Takes a chunk at the end.
     pub(super) fn add(&mut self, slot: Slot, chunk: &Chunk, scoring: &Scoring) {
         self.slots.insert(hash(&chunk.id), slot);
-        self.layout.add(chunk, scoring);
+        self.positions.add(chunk, scoring);
         self.faults.add(slot, chunk);
         self.count(chunk, 1, scoring);
         if let Some(origin) = chunk.ungated_origin() {
@@ -133,7 +133,7 @@ impl Index {
         scoring: &Scoring,
     ) {
         self.slots.remove(&hash(&chunk.id));
-        self.layout.remove(before.len());
+        self.positions.remove(before.len());
         self.faults.remove(before.len(), chunk);
         self.count(chunk, -1, scoring);
         let Some(origin) = chunk.ungated_origin() else { return };

@@ -7,8 +7,8 @@ mod clock;
 mod faults;
 mod identity;
 mod index;
-mod layout;
 mod ledger;
+mod positions;
 mod recent;
 mod repeats;
 mod size;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
 pub use chunk::{Chunk, Origin, Permille};
-pub use chunks::{Chunks, Shelf, Slot};
+pub use chunks::{ChunkListMeta, Chunks, Slot};
 pub use faults::Fault;
 pub use identity::Identity;
 pub use index::{Held, Index};
@@ -88,11 +88,11 @@ pub enum Effect {
     /// Another copy of a call that was already counted.
     Repeated,
     Applied,
-    Compacted(Shrunk),
+    Compacted(Shrinkage),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Shrunk {
+pub struct Shrinkage {
     pub at: Timestamp,
     pub freed: Tokens,
     pub inferred: bool,
@@ -198,7 +198,7 @@ impl Context {
             }
             shrink = size.call(call, at, &scoring.size);
             if call.gives_size() {
-                *call_slots = [small_call, self.chunks.shelf.next_slot];
+                *call_slots = [small_call, self.chunks.meta.next_slot];
                 // Output that overtook its call on the way here is still to be counted.
                 let newer = self.chunks.iter().rev().take_while(|chunk| chunk.at > at);
                 size.add(newer.filter(|chunk| chunk.kind != Kind::Reply).map(|chunk| chunk.tokens).sum());
@@ -214,7 +214,7 @@ impl Context {
             slot >= small_call || kind.is_pinned() || (kind == Kind::Summary && slot >= large_call)
         };
         self.chunks.remove_slots(|slot, chunk| !stays(slot, chunk.kind));
-        self.begin_generation(Shrunk { at, freed, inferred: true })
+        self.begin_generation(Shrinkage { at, freed, inferred: true })
     }
 
     fn tool_call(&mut self, call: &ToolCall, at: Timestamp, scoring: &Scoring) {
@@ -334,10 +334,10 @@ impl Context {
         let kept = |chunk: &Chunk| named.as_ref().map_or(chunk.kind.is_pinned(), |named| named(chunk));
         self.chunks.remove(|chunk| chunk.at <= at && !kept(chunk));
         let freed = size.compact(compacted.tokens_after, self.chunks.listed_tokens(), at);
-        self.begin_generation(Shrunk { at, freed, inferred: false })
+        self.begin_generation(Shrinkage { at, freed, inferred: false })
     }
 
-    fn begin_generation(&mut self, shrunk: Shrunk) -> Effect {
+    fn begin_generation(&mut self, shrunk: Shrinkage) -> Effect {
         self.chunks.close_gaps();
         self.activity.repeats = Repeats::default();
         self.activity.generation = Generation {

@@ -21,13 +21,13 @@ use crate::domain::limits;
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::scoring::context::Context;
-use crate::scoring::fleet_metrics::Census;
+use crate::scoring::fleet_metrics::FleetMetrics;
 use session::Session;
 use sessions::Sessions;
 use state::{SessionKey, Writer};
 
 pub struct Engine {
-    pub census: Census,
+    pub fleet_metrics: FleetMetrics,
     rules: Arc<Rules>,
     sessions: Sessions,
     /// One entry for each session, at or before its latest arrival.
@@ -56,7 +56,7 @@ pub enum Refusal {
 impl Engine {
     pub fn new(rules: Arc<Rules>) -> Self {
         Self {
-            census: Census::new(Arc::clone(&rules.sources)),
+            fleet_metrics: FleetMetrics::new(Arc::clone(&rules.sources)),
             rules,
             sessions: Sessions::default(),
             idle_since: BinaryHeap::new(),
@@ -70,8 +70,8 @@ impl Engine {
         let mut engine = Self::new(Arc::clone(&rules));
         for session in records.sessions(&rules.scoring) {
             let mut session = session?;
-            engine.census.count(session.standing());
-            engine.idle_since.push(Reverse((session.course.arrived_at, session.key)));
+            engine.fleet_metrics.count(session.status_for_metrics());
+            engine.idle_since.push(Reverse((session.reporting.arrived_at, session.key)));
             let key = engine.sessions.insert(session).key;
             engine.sessions.pack(key);
         }
@@ -110,7 +110,7 @@ impl Engine {
         let before = session.context.chunks.unstored();
         let applied = session.apply(event, arrival, &self.rules);
         if let Applied::Reported(report) = &applied {
-            self.census.count_triggers(report, session.standing());
+            self.fleet_metrics.count_triggers(report, session.status_for_metrics());
         }
         self.unstored += session.context.chunks.unstored() - before;
         if !std::mem::replace(&mut session.unstored, true) {
@@ -133,7 +133,7 @@ impl Engine {
                 self.idle_since.push(Reverse((arrived_at, key)));
             } else if let Some(mut session) = self.sessions.remove(key) {
                 reports.extend(session.expire(&self.rules));
-                self.census.forget(session.seat);
+                self.fleet_metrics.forget(session.slot);
                 session.erase(&mut Writer::new(|key, value| self.erased.push(StateRecord::new(key, value))));
             }
         }
@@ -161,7 +161,7 @@ impl Engine {
         let mut records = Writer::new(sink);
         for key in self.changed.drain(..) {
             let Some(session) = self.sessions.get(key) else { continue };
-            self.census.count(session.standing());
+            self.fleet_metrics.count(session.status_for_metrics());
             session.store(&mut records);
             self.sessions.note_stored(key);
         }

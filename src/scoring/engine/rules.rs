@@ -9,8 +9,8 @@ use serde::Deserialize;
 use crate::domain::report::AppliedPolicy;
 use crate::domain::units::hash;
 use crate::scoring::context::Context;
-use crate::scoring::fleet_metrics::{Metrics, Sources};
-use crate::scoring::health::Standard;
+use crate::scoring::fleet_metrics::{LabelSets, Metrics};
+use crate::scoring::health::ScoringParams;
 use crate::scoring::models::{CustomModel, Models};
 use crate::scoring::policy::Policy;
 use crate::scoring::settings::{Scoring, document};
@@ -21,7 +21,7 @@ const ENGINE_REVISION: u32 = 2;
 pub struct Rules {
     pub scoring: Scoring,
     pub models: Models,
-    pub sources: Arc<Sources>,
+    pub sources: Arc<LabelSets>,
     /// Each with its revision. The last matches everything.
     policies: Vec<(Policy, String)>,
 }
@@ -50,7 +50,7 @@ impl Rules {
         let Sections { scoring, metrics, model, policy } =
             merged.extract_lossy().map_err(document::describe)?;
         let rules = Self::new(scoring, model, policy).map_err(anyhow::Error::msg)?;
-        Ok(Self { sources: Sources::new(&metrics).map_err(anyhow::Error::msg)?.into(), ..rules })
+        Ok(Self { sources: LabelSets::new(&metrics).map_err(anyhow::Error::msg)?.into(), ..rules })
     }
 
     pub fn new(scoring: Scoring, models: Vec<CustomModel>, policies: Vec<Policy>) -> Result<Self, String> {
@@ -81,9 +81,9 @@ impl Rules {
         self.policies.iter().find(covers).expect("the last policy matches everything")
     }
 
-    pub(super) fn standard(&self, context: &Context) -> Standard<'_> {
+    pub(super) fn params(&self, context: &Context) -> ScoringParams<'_> {
         let (policy, _) = self.policy(context);
-        Standard {
+        ScoringParams {
             scoring: &self.scoring,
             model: self.models.resolve(&context.identity.model, policy.budget_tokens),
             lead_calls: policy.lead_calls.unwrap_or(self.scoring.size.lead_calls),

@@ -11,24 +11,24 @@ use crate::domain::report::{
     SessionSummary, Signal, Status,
 };
 use crate::domain::units::{Timestamp, round};
-use crate::scoring::advice::{Alerts, Case, Listed, Remedy};
-use crate::scoring::context::{Context, Effect, Recent, ShortHash, Shrunk, Tracked};
-use crate::scoring::fleet_metrics::{Seat, Standing};
-use crate::scoring::health::{Health, Standard};
+use crate::scoring::advice::{Alerts, Evidence, Listed, Remedy};
+use crate::scoring::context::{Context, Effect, Recent, ShortHash, Shrinkage, Tracked};
+use crate::scoring::fleet_metrics::{MetricSlot, SessionStatus};
+use crate::scoring::health::{Health, ScoringParams};
 
 pub struct Session {
     pub key: SessionKey,
     pub context: Context,
-    pub course: Course,
+    pub reporting: ReportingState,
     pub remedies: Tracked<Vec<Remedy>>,
     /// Whether it has changed since it was last stored.
     pub unstored: bool,
-    pub seat: Seat,
+    pub slot: MetricSlot,
 }
 
 /// What has been seen and said so far.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Course {
+pub struct ReportingState {
     /// The latest event's arrival, from which idleness counts.
     pub arrived_at: Timestamp,
     sequence: u32,
@@ -39,7 +39,7 @@ pub struct Course {
     settled_score: Option<f64>,
     alerts: Alerts,
     /// The latest trigger about size in this generation.
-    order: Option<Order>,
+    size_trigger: Option<SizeTrigger>,
     /// Waits for the next report.
     result: Option<RecommendationResult>,
     /// An ended session stays until it is idle, so that resends are still known.
@@ -48,7 +48,7 @@ pub struct Course {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Order {
+struct SizeTrigger {
     id: String,
     at: Timestamp,
     gain: f64,
@@ -59,27 +59,27 @@ impl Session {
         Self {
             key,
             context: Context::new(first, at),
-            course: Course::default(),
+            reporting: ReportingState::default(),
             remedies: Tracked::default(),
             unstored: false,
-            seat: Seat::default(),
+            slot: MetricSlot::default(),
         }
     }
 
-    pub fn standing(&mut self) -> Standing<'_> {
-        let Self { seat, context, course, .. } = self;
-        let status = (!course.ended).then_some(course.status);
-        Standing { seat, identity: &context.identity, status, arrived_at: course.arrived_at }
+    pub fn status_for_metrics(&mut self) -> SessionStatus<'_> {
+        let Self { slot, context, reporting, .. } = self;
+        let status = (!reporting.ended).then_some(reporting.status);
+        SessionStatus { slot, identity: &context.identity, status, arrived_at: reporting.arrived_at }
     }
 
     pub fn apply(&mut self, event: &Event, arrival: Timestamp, rules: &Rules) -> Applied {
         let id = event.event_id.as_deref().map(ShortHash::of);
-        let seen = &self.course.seen;
+        let seen = &self.reporting.seen;
         if id.is_some_and(|id| seen.may_hold(id) && seen.iter().any(|known| known == id)) {
             return Applied::Ignored;
         }
         let at = event.timestamp.unwrap_or(arrival);
-        if self.course.ended {
+        if self.reporting.ended {
             let straggles = event.timestamp.is_some_and(|at| at <= self.context.now());
             match &event.body {
                 Body::SessionEnded { .. } | Body::RecommendationResult { .. } => return Applied::Ignored,
@@ -89,9 +89,9 @@ impl Session {
             }
         }
         if let Some(id) = id {
-            self.course.seen.remember(&id, RESEND_HORIZON);
+            self.reporting.seen.remember(&id, RESEND_HORIZON);
         }
-        self.course.arrived_at = self.course.arrived_at.max(arrival);
+        self.reporting.arrived_at = self.reporting.arrived_at.max(arrival);
 
         let shrunk = match self.context.apply(event, at, &rules.models, &rules.scoring) {
             Effect::Repeated => return Applied::Ignored,
@@ -99,12 +99,20 @@ impl Session {
             Effect::Compacted(shrunk) => Some(shrunk),
         };
         match &event.body {
-            Body::SessionEnded { outcome } => (self.course.ended, self.course.outcome) = (true, *outcome),
+            Body::SessionEnded { outcome } => {
+                (self.reporting.ended, self.reporting.outcome) = (true, *outcome)
+            }
             Body::RecommendationResult { recommendation_id, result } => {
                 let (session, now) = (self.id(), self.context.now());
-                self.course.alerts.settle(&session, recommendation_id, *result, now, &rules.scoring.triggers);
+                self.reporting.alerts.settle(
+                    &session,
+                    recommendation_id,
+                    *result,
+                    now,
+                    &rules.scoring.triggers,
+                );
                 let recommendation_id = recommendation_id.clone();
-                self.course.result = Some(RecommendationResult { recommendation_id, result: *result });
+                self.reporting.result = Some(RecommendationResult { recommendation_id, result: *result });
             }
             _ => {}
         }
@@ -115,29 +123,29 @@ impl Session {
     fn reopen(&mut self, event: &Event, at: Timestamp) {
         let chunks = std::mem::take(&mut self.context.chunks);
         self.context = Context { chunks, ..Context::new(event, at) };
-        let Course { sequence, seen, .. } = std::mem::take(&mut self.course);
-        self.course = Course { sequence, seen, ..Course::default() };
+        let ReportingState { sequence, seen, .. } = std::mem::take(&mut self.reporting);
+        self.reporting = ReportingState { sequence, seen, ..ReportingState::default() };
     }
 
-    fn judge(&mut self, event: &Event, shrunk: Option<Shrunk>, rules: &Rules) -> Option<Box<Report>> {
-        let standard = rules.standard(&self.context);
-        let health = Health::of(&self.context, standard);
+    fn judge(&mut self, event: &Event, shrunk: Option<Shrinkage>, rules: &Rules) -> Option<Box<Report>> {
+        let params = rules.params(&self.context);
+        let health = Health::of(&self.context, params);
         let (score, cause) = (health.headline.score(), event.body.cause());
         let compaction = shrunk.map(|shrunk| self.close_generation(shrunk, event, score));
-        let listed = self.list_advice(cause, &health, standard);
+        let listed = self.list_advice(cause, &health, params);
 
-        let course = &mut self.course;
-        course.lowest_score = Some(course.lowest_score.map_or(score, |lowest| lowest.min(score)));
+        let reporting = &mut self.reporting;
+        reporting.lowest_score = Some(reporting.lowest_score.map_or(score, |lowest| lowest.min(score)));
         if !self.context.activity.size.has_just_fallen() {
-            course.settled_score = Some(score);
+            reporting.settled_score = Some(score);
         }
         let always = matches!(cause, Cause::LlmCall | Cause::Compacted | Cause::SessionEnded);
-        let changed = std::mem::replace(&mut course.status, Status::of(score)) != Status::of(score);
+        let changed = std::mem::replace(&mut reporting.status, Status::of(score)) != Status::of(score);
         if !(always || changed || listed.iter().any(|advice| advice.trigger)) {
             return None;
         }
-        let recommendations = self.recommend(&listed, &health, standard);
-        let mut report = self.report(cause, &health, standard, rules);
+        let recommendations = self.recommend(&listed, &health, params);
+        let mut report = self.report(cause, &health, params, rules);
         (report.recommendations, report.compaction) = (recommendations, compaction);
         report.trace_id.clone_from(&event.trace_id);
         if let Body::LlmCall(call) = &event.body {
@@ -146,63 +154,70 @@ impl Session {
         Some(report)
     }
 
-    fn list_advice(&mut self, cause: Cause, health: &Health, standard: Standard) -> Vec<Listed> {
-        let Self { context, course, .. } = self;
-        if course.ended {
+    fn list_advice(&mut self, cause: Cause, health: &Health, params: ScoringParams) -> Vec<Listed> {
+        let Self { context, reporting, .. } = self;
+        if reporting.ended {
             return Vec::new();
         }
-        let findings = Case { context, health, standard, alerts: &course.alerts }.findings();
+        let findings = Evidence { context, health, params, alerts: &reporting.alerts }.findings();
         if cause == Cause::ChunksRemoved {
-            course.alerts.relieve(&findings);
+            reporting.alerts.relieve(&findings);
         }
         let doubtful = context.activity.size.has_just_fallen();
-        course.alerts.update(
+        reporting.alerts.update(
             findings,
             context.now(),
-            course.sequence + 1,
+            reporting.sequence + 1,
             doubtful,
-            &standard.scoring.triggers,
+            &params.scoring.triggers,
         )
     }
 
-    fn recommend(&mut self, listed: &[Listed], health: &Health, standard: Standard) -> Vec<Recommendation> {
+    fn recommend(
+        &mut self,
+        listed: &[Listed],
+        health: &Health,
+        params: ScoringParams,
+    ) -> Vec<Recommendation> {
         let session = if listed.is_empty() { String::new() } else { self.id() };
-        let case = Case { context: &self.context, health, standard, alerts: &self.course.alerts };
-        let advice = case.recommend(listed, &mut self.remedies, &session);
-        let orders = |advice: &&Recommendation| {
+        let evidence = Evidence { context: &self.context, health, params, alerts: &self.reporting.alerts };
+        let advice = evidence.recommend(listed, &mut self.remedies, &session);
+        let is_about_size = |advice: &&Recommendation| {
             advice.trigger && matches!(advice.signal, Signal::Overflow | Signal::Degradation)
         };
-        if let Some(order) = advice.iter().find(orders) {
-            let (id, gain) = (order.id.clone(), order.estimated_quality_gain);
-            self.course.order = Some(Order { id, at: self.context.now(), gain });
+        if let Some(size_trigger) = advice.iter().find(is_about_size) {
+            let (id, gain) = (size_trigger.id.clone(), size_trigger.estimated_quality_gain);
+            self.reporting.size_trigger = Some(SizeTrigger { id, at: self.context.now(), gain });
         }
         advice
     }
 
-    fn close_generation(&mut self, shrunk: Shrunk, event: &Event, score: f64) -> Compaction {
-        self.course.alerts = Alerts::default();
-        let order = self.course.order.take();
+    fn close_generation(&mut self, shrunk: Shrinkage, event: &Event, score: f64) -> Compaction {
+        self.reporting.alerts = Alerts::default();
+        let size_trigger = self.reporting.size_trigger.take();
         let named = match &event.body {
             Body::Compacted(compacted) => compacted.recommendation_id.clone(),
             _ => None,
         };
         Compaction {
             inferred: shrunk.inferred,
-            delay_seconds: order.as_ref().map(|order| shrunk.at.seconds_since(order.at).max(0.0)),
-            predicted_gain: order.as_ref().map(|order| order.gain),
-            recommendation_id: named.or(order.map(|order| order.id)),
+            delay_seconds: size_trigger
+                .as_ref()
+                .map(|size_trigger| shrunk.at.seconds_since(size_trigger.at).max(0.0)),
+            predicted_gain: size_trigger.as_ref().map(|size_trigger| size_trigger.gain),
+            recommendation_id: named.or(size_trigger.map(|size_trigger| size_trigger.id)),
             tokens_freed: shrunk.freed,
-            actual_gain: round(score - self.course.settled_score.unwrap_or(score), 1),
+            actual_gain: round(score - self.reporting.settled_score.unwrap_or(score), 1),
         }
     }
 
     /// Ends the session. Returns its closing report, unless it has had one.
     pub fn expire(&mut self, rules: &Rules) -> Option<Report> {
-        if std::mem::replace(&mut self.course.ended, true) {
+        if std::mem::replace(&mut self.reporting.ended, true) {
             return None;
         }
-        let standard = rules.standard(&self.context);
-        let report = self.report(Cause::Expired, &Health::of(&self.context, standard), standard, rules);
+        let params = rules.params(&self.context);
+        let report = self.report(Cause::Expired, &Health::of(&self.context, params), params, rules);
         Some(Report { timestamp: report.timestamp.plus_seconds(rules.scoring.idle_seconds), ..*report })
     }
 
@@ -218,13 +233,13 @@ impl Session {
         String::from_utf8(id).expect("hex digits are ASCII")
     }
 
-    fn report(&mut self, cause: Cause, health: &Health, standard: Standard, rules: &Rules) -> Box<Report> {
-        self.course.sequence += 1;
-        let (who, model) = (&self.context.identity, standard.model);
+    fn report(&mut self, cause: Cause, health: &Health, params: ScoringParams, rules: &Rules) -> Box<Report> {
+        self.reporting.sequence += 1;
+        let (who, model) = (&self.context.identity, params.model);
         let report = Box::new(Report {
             schema_version: SCHEMA_VERSION,
-            report_id: self.id() + "-" + itoa::Buffer::new().format(self.course.sequence),
-            sequence: self.course.sequence,
+            report_id: self.id() + "-" + itoa::Buffer::new().format(self.reporting.sequence),
+            sequence: self.reporting.sequence,
             timestamp: self.context.now(),
             cause,
             agent_id: who.agent_id.clone(),
@@ -246,7 +261,7 @@ impl Session {
                 onset: model.curve.onset,
                 danger_zone: model.curve.danger_zone,
             },
-            context: self.context_summary(health, standard),
+            context: self.context_summary(health, params),
             window: self.context.window(),
             capacity: health.capacity,
             quality: health.quality,
@@ -254,16 +269,16 @@ impl Session {
             recommendations: Vec::new(),
             error: None,
             compaction: None,
-            result: self.course.result.take(),
-            session: self.course.ended.then(|| self.summary()),
+            result: self.reporting.result.take(),
+            session: self.reporting.ended.then(|| self.summary()),
         });
-        if self.course.ended {
+        if self.reporting.ended {
             self.context.chunks.clear();
         }
         report
     }
 
-    fn context_summary(&self, health: &Health, standard: Standard) -> ContextSummary {
+    fn context_summary(&self, health: &Health, params: ScoringParams) -> ContextSummary {
         let activity = &self.context.activity;
         let mut tokens_by_kind = std::collections::BTreeMap::new();
         for (kind, tokens) in self.context.chunks.by_kind() {
@@ -271,9 +286,9 @@ impl Session {
         }
         ContextSummary {
             tokens: activity.size.tokens,
-            projected_tokens: health.outlook.projected,
-            utilization: round(activity.size.tokens.get() / standard.model.window.get(), 4),
-            calls_until_full: health.outlook.calls_until_full,
+            projected_tokens: health.forecast.projected,
+            utilization: round(activity.size.tokens.get() / params.model.window.get(), 4),
+            calls_until_full: health.forecast.calls_until_full,
             generation: activity.generation.number,
             last_call_id: activity.size.last_call_id.clone(),
             tokens_by_kind,
@@ -285,7 +300,7 @@ impl Session {
         let [input_tokens, cache_read_tokens, cache_write_tokens, output_tokens] = ledger.tokens;
         SessionSummary {
             started_at: self.context.identity.started_at,
-            outcome: self.course.outcome,
+            outcome: self.reporting.outcome,
             llm_calls: ledger.llm_calls,
             tool_calls: ledger.tool_calls,
             input_tokens,
@@ -293,7 +308,7 @@ impl Session {
             cache_write_tokens,
             output_tokens,
             peak_tokens: ledger.peak,
-            lowest_score: self.course.lowest_score.unwrap_or(100.0),
+            lowest_score: self.reporting.lowest_score.unwrap_or(100.0),
             compactions: activity.generation.number,
             overflows: ledger.overflows,
         }

@@ -52,7 +52,7 @@ impl Sessions {
     }
 
     pub fn arrived_at(&self, key: SessionKey) -> Option<Timestamp> {
-        let open = self.open.get(&key).map(|(session, _)| session.course.arrived_at);
+        let open = self.open.get(&key).map(|(session, _)| session.reporting.arrived_at);
         open.or_else(|| Some(self.packed.get(&key)?.0))
     }
 
@@ -76,7 +76,7 @@ impl Sessions {
     pub fn pack(&mut self, key: SessionKey) {
         let Some((session, _)) = self.open.get(&key) else { return };
         if !session.unstored && session.context.chunks.is_empty() {
-            self.packed.insert(key, (session.course.arrived_at, session.pack()));
+            self.packed.insert(key, (session.reporting.arrived_at, session.pack()));
             self.open.remove(&key);
         }
     }

@@ -13,10 +13,10 @@ use serde_bytes::{ByteBuf, Bytes};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::session::{Course, Session};
+use super::session::{ReportingState, Session};
 use crate::scoring::advice::Remedy;
-use crate::scoring::context::{Activity, Chunk, Chunks, Context, Identity, Shelf, Slot, Tracked};
-use crate::scoring::fleet_metrics::Seat;
+use crate::scoring::context::{Activity, Chunk, ChunkListMeta, Chunks, Context, Identity, Slot, Tracked};
+use crate::scoring::fleet_metrics::MetricSlot;
 use crate::scoring::settings::Scoring;
 
 const VERSION: u8 = 2;
@@ -114,20 +114,20 @@ fn damaged(cause: impl ToString) -> StateError {
     StateError::Damaged(cause.to_string())
 }
 
-type Head = (Activity, Shelf, Course);
+type Head = (Activity, ChunkListMeta, ReportingState);
 /// Three empty lists.
 const NO_ARCHIVE: &[u8] = &[0; 3];
 
 impl Session {
     fn head(&self) -> impl Serialize {
-        (&self.context.activity, &self.context.chunks.shelf, &self.course)
+        (&self.context.activity, &self.context.chunks.meta, &self.reporting)
     }
 
     /// The older items of the head's three lists.
     fn archive(&self) -> ByteBuf {
         let (Activity { ledger, window, .. }, mut archive) =
             (&self.context.activity, Vec::with_capacity(2048));
-        self.course.seen.write_archive(&mut archive);
+        self.reporting.seen.write_archive(&mut archive);
         ledger.recent.write_archive(&mut archive);
         window.buckets.write_archive(&mut archive);
         archive.into()
@@ -135,39 +135,39 @@ impl Session {
 
     fn from_parts(
         key: SessionKey,
-        (mut activity, shelf, mut course): Head,
+        (mut activity, meta, mut reporting): Head,
         mut archive: &[u8],
         identity: Identity,
         remedies: Vec<Remedy>,
         chunks: Vec<(Slot, Chunk)>,
     ) -> Option<Self> {
-        course.seen.rejoin(&mut archive)?;
+        reporting.seen.rejoin(&mut archive)?;
         activity.ledger.recent.rejoin(&mut archive)?;
         activity.window.buckets.rejoin(&mut archive)?;
         activity.window.settle();
-        let chunks = Chunks::restore(shelf, chunks);
+        let chunks = Chunks::restore(meta, chunks);
         let context = Context { identity: Tracked::stored(identity), activity, chunks };
         let remedies = Tracked::stored(remedies);
-        Some(Self { key, context, course, remedies, unstored: false, seat: Seat::default() })
+        Some(Self { key, context, reporting, remedies, unstored: false, slot: MetricSlot::default() })
     }
 
     /// All but the chunks, in the fewest bytes. These are never stored, so they have no version.
     pub(super) fn pack(&self) -> Box<[u8]> {
-        let parts = (self.head(), self.archive(), &*self.context.identity, &*self.remedies, self.seat);
+        let parts = (self.head(), self.archive(), &*self.context.identity, &*self.remedies, self.slot);
         postcard::to_extend(&parts, Vec::with_capacity(2048)).expect("state types serialize")[..].into()
     }
 
     pub(super) fn unpack(key: SessionKey, bytes: &[u8]) -> Self {
         let parts = postcard::from_bytes::<(_, &Bytes, _, _, _)>(bytes).ok();
-        let session = parts.and_then(|(head, archive, identity, remedies, seat)| {
-            Some(Self { seat, ..Self::from_parts(key, head, archive, identity, remedies, Vec::new())? })
+        let session = parts.and_then(|(head, archive, identity, remedies, slot)| {
+            Some(Self { slot, ..Self::from_parts(key, head, archive, identity, remedies, Vec::new())? })
         });
         session.expect("what was packed unpacks")
     }
 
     /// The head, and whatever else has changed since the last call.
     pub(super) fn store(&mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
-        let (key, seen) = (self.key, &mut self.course.seen);
+        let (key, seen) = (self.key, &mut self.reporting.seen);
         let Activity { ledger, window, .. } = &mut self.context.activity;
         if seen.unarchived() + ledger.recent.unarchived() + window.buckets.unarchived() > HEAD_ITEMS {
             seen.archive();

@@ -1,7 +1,7 @@
 //! Live sessions, triggers and the latest event, by source. They are kept up as sessions change, so
 //! reading them visits no session.
 
-mod sources;
+mod label_sets;
 #[cfg(test)]
 mod tests;
 
@@ -9,82 +9,82 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use sources::{Metrics, Source, Sources};
+pub use label_sets::{LabelSet, LabelSets, Metrics};
 
 use crate::domain::report::{Report, Status};
 use crate::domain::units::Timestamp;
 use crate::scoring::context::{Identity, Tracked};
-use sources::{BySignal, ByStatus};
+use label_sets::{BySignal, ByStatus};
 
 /// How a session was last counted. It isn't stored: a restored session is counted afresh.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Seat {
+pub struct MetricSlot {
     place: Option<u16>,
     status: Option<Status>,
 }
 
-/// What the census needs to know of a session.
-pub struct Standing<'a> {
-    pub seat: &'a mut Seat,
+/// What the metrics need to know of a session.
+pub struct SessionStatus<'a> {
+    pub slot: &'a mut MetricSlot,
     pub identity: &'a Tracked<Identity>,
     /// None once it has ended.
     pub status: Option<Status>,
     pub arrived_at: Timestamp,
 }
 
-/// One engine's counts. They show in `Sources` from `publish` until the census is dropped.
-pub struct Census {
-    sources: Arc<Sources>,
+/// One engine's counts. They show in `LabelSets` from `publish` until this is dropped.
+pub struct FleetMetrics {
+    label_sets: Arc<LabelSets>,
     /// In the order of the table of sources.
     rows: Vec<Option<Row>>,
 }
 
 #[derive(Default)]
 struct Row {
-    seats: usize,
+    sessions: usize,
     live: ByStatus,
     published: ByStatus,
     new_triggers: BySignal,
     heard_at: Option<Timestamp>,
 }
 
-impl Census {
-    pub fn new(sources: Arc<Sources>) -> Self {
-        Self { sources, rows: Vec::new() }
+impl FleetMetrics {
+    pub fn new(label_sets: Arc<LabelSets>) -> Self {
+        Self { label_sets, rows: Vec::new() }
     }
 
     /// Call it before the session's changes are taken. It locks only if the identity is among them.
-    pub fn count(&mut self, Standing { seat, identity, status, arrived_at }: Standing) {
-        self.forget(*seat);
-        let known = seat.place.filter(|_| !identity.has_changed());
-        *seat = Seat { place: known.or_else(|| Some(self.hold(identity))), status };
-        if let Some(row) = self.row(*seat) {
-            row.seats += 1;
+    pub fn count(&mut self, SessionStatus { slot, identity, status, arrived_at }: SessionStatus) {
+        self.forget(*slot);
+        let known = slot.place.filter(|_| !identity.has_changed());
+        *slot = MetricSlot { place: known.or_else(|| Some(self.hold(identity))), status };
+        if let Some(row) = self.row(*slot) {
+            row.sessions += 1;
             status.into_iter().for_each(|status| row.live[status as usize] += 1);
             row.heard_at = row.heard_at.max(Some(arrived_at));
         }
     }
 
-    pub fn count_triggers(&mut self, report: &Report, standing: Standing) {
+    pub fn count_triggers(&mut self, report: &Report, status_for_metrics: SessionStatus) {
         if report.triggers().next().is_none() {
             return;
         }
-        self.count(Standing { seat: standing.seat, ..standing });
-        if let Some(row) = self.row(*standing.seat) {
+        self.count(SessionStatus { slot: status_for_metrics.slot, ..status_for_metrics });
+        if let Some(row) = self.row(*status_for_metrics.slot) {
             report.triggers().for_each(|advice| row.new_triggers[advice.signal as usize] += 1);
         }
     }
 
-    pub fn forget(&mut self, seat: Seat) {
-        if let Some(row) = self.row(seat) {
-            row.seats -= 1;
-            seat.status.into_iter().for_each(|status| row.live[status as usize] -= 1);
+    pub fn forget(&mut self, slot: MetricSlot) {
+        if let Some(row) = self.row(slot) {
+            row.sessions -= 1;
+            slot.status.into_iter().for_each(|status| row.live[status as usize] -= 1);
         }
     }
 
     /// Call it when all that was counted has been committed.
     pub fn publish(&mut self) {
-        for (held, source) in self.rows.iter_mut().zip(self.sources.lock().iter_mut()) {
+        for (held, source) in self.rows.iter_mut().zip(self.label_sets.lock().iter_mut()) {
             let Some(row) = held else { continue };
             for (total, (now, before)) in source.live.iter_mut().zip(row.live.iter().zip(row.published)) {
                 *total = *total + now - before;
@@ -94,21 +94,21 @@ impl Census {
                 *total += new;
             }
             source.heard_at = source.heard_at.max(row.heard_at);
-            if row.seats == 0 {
+            if row.sessions == 0 {
                 source.holders -= 1;
                 *held = None;
             }
         }
     }
 
-    fn row(&mut self, seat: Seat) -> Option<&mut Row> {
-        self.rows[usize::from(seat.place?)].as_mut()
+    fn row(&mut self, slot: MetricSlot) -> Option<&mut Row> {
+        self.rows[usize::from(slot.place?)].as_mut()
     }
 
     /// Finds the source of `who`, and keeps its place from being given to another.
     fn hold(&mut self, who: &Identity) -> u16 {
-        let mut table = self.sources.lock();
-        let place = self.sources.place(&mut table, who);
+        let mut table = self.label_sets.lock();
+        let place = self.label_sets.place(&mut table, who);
         self.rows.resize_with(table.len(), || None);
         self.rows[place].get_or_insert_with(|| {
             table[place].holders += 1;
@@ -119,7 +119,7 @@ impl Census {
 }
 
 /// A partition that leaves takes its sessions with it, and whatever it hadn't committed.
-impl Drop for Census {
+impl Drop for FleetMetrics {
     fn drop(&mut self) {
         for row in self.rows.iter_mut().flatten() {
             *row = Row { published: row.published, ..Row::default() };

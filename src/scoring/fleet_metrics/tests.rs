@@ -10,15 +10,15 @@ use crate::scoring::engine::{Engine, Restore};
 
 const DAY_SECONDS: u32 = 86_400;
 
-fn under(settings: &str) -> (Run, Arc<Sources>) {
+fn under(settings: &str) -> (Run, Arc<LabelSets>) {
     let run = Run::under(&format!("[metrics]\n{settings}"));
-    let sources = Arc::clone(&run.engine.census.sources);
+    let sources = Arc::clone(&run.engine.fleet_metrics.label_sets);
     (run, sources)
 }
 
 fn commit(mut run: Run) -> Run {
     run.engine.take_changes();
-    run.engine.census.publish();
+    run.engine.fleet_metrics.publish();
     run
 }
 
@@ -27,7 +27,7 @@ fn of(agent: &str, team: &str) -> Value {
 }
 
 /// Each source's values and its live sessions, from healthy to critical.
-fn live(sources: &Sources) -> Vec<String> {
+fn live(sources: &LabelSets) -> Vec<String> {
     sources.heard().iter().map(|source| format!("{} {:?}", source.values.join("/"), source.live)).collect()
 }
 
@@ -97,7 +97,7 @@ fn the_counts_agree_with_the_reports_through_any_events_and_a_restore() {
             for record in run.engine.take_changes() {
                 stored.take(&record.key, record.value.as_deref()).unwrap();
             }
-            run.engine.census.publish();
+            run.engine.fleet_metrics.publish();
         }
         for source in sources.heard() {
             let reports =
@@ -109,8 +109,8 @@ fn the_counts_agree_with_the_reports_through_any_events_and_a_restore() {
 
         let rules = rules("[metrics]\nlabels = ['team']");
         let mut restored = Engine::restore(Arc::clone(&rules), stored).unwrap();
-        restored.census.publish();
-        let occupied = |sources: &Sources| {
+        restored.fleet_metrics.publish();
+        let occupied = |sources: &LabelSets| {
             let sources = sources.heard().into_iter().filter(|source| source.live != ByStatus::default());
             BTreeMap::from_iter(sources.map(|source| (source.values, source.live)))
         };

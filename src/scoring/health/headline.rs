@@ -1,6 +1,6 @@
 //! The headline score. Each signal takes a share of what the others leave, so none is averaged away.
 
-use super::{Standard, either, patterns, progress, quality};
+use super::{ScoringParams, either, patterns, progress, quality};
 use crate::domain::report::{Patterns, Quality, Signal, Status, WindowSource};
 use crate::domain::units::{Tokens, round};
 use crate::scoring::context::{Context, Fault};
@@ -18,24 +18,24 @@ const NOTICEABLE: f64 = 0.05;
 
 /// The next call, against the window.
 #[derive(Debug, Clone, Copy)]
-pub struct Outlook {
+pub struct Forecast {
     pub projected: Tokens,
     /// The growth to be ready for.
     pub reach: Tokens,
     pub calls_until_full: Option<u32>,
 }
 
-impl Outlook {
-    pub(super) fn of(context: &Context, standard: Standard) -> Self {
-        let (size, window) = (&context.activity.size, standard.model.window);
+impl Forecast {
+    pub(super) fn of(context: &Context, params: ScoringParams) -> Self {
+        let (size, window) = (&context.activity.size, params.model.window);
         let projected = size.projected();
-        let step = size.largest_step().max(window.times(*standard.scoring.size.least_step));
+        let step = size.largest_step().max(window.times(*params.scoring.size.least_step));
         let full = projected >= window || size.refused;
         let calls = (window - projected).0.checked_div(size.mean_step().0);
         Self {
             projected,
             // However large the steps, a context no larger than half its window has little to give.
-            reach: step.times(standard.lead_calls).min(window.times(0.5)).max(Tokens(1)),
+            reach: step.times(params.lead_calls).min(window.times(0.5)).max(Tokens(1)),
             calls_until_full: if full { Some(0) } else { calls.map(|n| n.try_into().unwrap_or(u32::MAX)) },
         }
     }
@@ -49,12 +49,12 @@ pub struct Headline {
 impl Headline {
     pub(super) fn of(
         context: &Context,
-        outlook: &Outlook,
+        forecast: &Forecast,
         quality: &Quality,
         risks: &Patterns,
-        standard: Standard,
+        params: ScoringParams,
     ) -> Self {
-        let weights = &standard.scoring.headline;
+        let weights = &params.scoring.headline;
         let index = context.chunks.index();
         let material = |tokens: Tokens| progress(tokens.get(), 0.0, weights.material_tokens.get());
         let risk = |risk: Option<f64>| risk.unwrap_or(0.0);
@@ -63,9 +63,9 @@ impl Headline {
             index.faulty(Fault::Duplicate) + index.stated.tokens.times(risk(index.stated.irrelevant_share()));
 
         let penalty = |signal| match signal {
-            Signal::Overflow => overflow(context, outlook, standard),
-            Signal::Degradation => degradation(outlook.projected, standard),
-            Signal::Fatigue => *weights.fatigue * fatigue(context, standard),
+            Signal::Overflow => overflow(context, forecast, params),
+            Signal::Degradation => degradation(forecast.projected, params),
+            Signal::Fatigue => *weights.fatigue * fatigue(context, params),
             // It comes with overflow or degradation, which already cost.
             Signal::Thrash => 0.0,
             Signal::Loop => *weights.looping * risk(risks.looping),
@@ -120,7 +120,7 @@ impl Headline {
 }
 
 /// Falls gently from the first tokens, as published curves do, then through the model's own marks.
-fn degradation(tokens: Tokens, Standard { scoring, model, .. }: Standard) -> f64 {
+fn degradation(tokens: Tokens, ScoringParams { scoring, model, .. }: ScoringParams) -> f64 {
     let weights = &scoring.headline;
     let length = *weights.length * tokens.get() / (tokens + weights.length_half_tokens).get();
     let marks = [
@@ -132,18 +132,18 @@ fn degradation(tokens: Tokens, Standard { scoring, model, .. }: Standard) -> f64
     either(length, along(&marks, tokens.get()))
 }
 
-fn overflow(context: &Context, outlook: &Outlook, Standard { model, .. }: Standard) -> f64 {
+fn overflow(context: &Context, forecast: &Forecast, ScoringParams { model, .. }: ScoringParams) -> f64 {
     if context.activity.size.refused {
         return OVERFLOWED;
     }
-    let (window, reach) = (model.window.get(), outlook.reach.get());
+    let (window, reach) = (model.window.get(), forecast.reach.get());
     let marks = [
         (window - 2.0 * reach, 0.0),
         (window - reach, HIGH),
         (window, ceiling(model.source, CRITICAL)),
         (window * 1.25, ceiling(model.source, OVERFLOWED)),
     ];
-    along(&marks, outlook.projected.get())
+    along(&marks, forecast.projected.get())
 }
 
 fn ceiling(source: WindowSource, penalty: f64) -> f64 {
@@ -151,7 +151,7 @@ fn ceiling(source: WindowSource, penalty: f64) -> f64 {
 }
 
 /// From 0 to 1. Real runs make many more tool calls than the capacity lens allows, and do well.
-fn fatigue(context: &Context, Standard { scoring, .. }: Standard) -> f64 {
+fn fatigue(context: &Context, ScoringParams { scoring, .. }: ScoringParams) -> f64 {
     let generation = &context.activity.generation;
     let calls = f64::from(generation.tool_calls);
     let burden = calls / (calls + f64::from(scoring.capacity.tool_calls[2].max(1)));

@@ -5,7 +5,7 @@ mod headline;
 pub mod patterns;
 pub mod quality;
 
-pub use headline::{CRITICAL, HIGH, Headline, Outlook};
+pub use headline::{CRITICAL, Forecast, HIGH, Headline};
 
 use crate::domain::report::{Capacity, Patterns, Quality};
 use crate::scoring::context::Context;
@@ -14,7 +14,7 @@ use crate::scoring::settings::Scoring;
 
 /// What a context is judged against.
 #[derive(Clone, Copy)]
-pub struct Standard<'a> {
+pub struct ScoringParams<'a> {
     pub scoring: &'a Scoring,
     pub model: Model,
     pub lead_calls: f64,
@@ -25,23 +25,23 @@ pub struct Health {
     pub capacity: Capacity,
     pub quality: Quality,
     pub patterns: Patterns,
-    pub outlook: Outlook,
+    pub forecast: Forecast,
     pub headline: Headline,
 }
 
 impl Health {
     /// Takes the same time however many chunks there are.
-    pub fn of(context: &Context, standard: Standard) -> Self {
-        let Standard { scoring, model, .. } = standard;
+    pub fn of(context: &Context, params: ScoringParams) -> Self {
+        let ScoringParams { scoring, model, .. } = params;
         let (size, generation) = (&context.activity.size, &context.activity.generation);
         let minutes = generation.active_minutes();
         let capacity =
             capacity::measure(size.tokens, generation.tool_calls, minutes, &model.curve, &scoring.capacity);
         let quality = quality::measure(context, &scoring.quality);
         let patterns = patterns::measure(context, &model, &scoring.patterns);
-        let outlook = Outlook::of(context, standard);
-        let headline = Headline::of(context, &outlook, &quality, &patterns, standard);
-        Self { capacity, quality, patterns, outlook, headline }
+        let forecast = Forecast::of(context, params);
+        let headline = Headline::of(context, &forecast, &quality, &patterns, params);
+        Self { capacity, quality, patterns, forecast, headline }
     }
 }
 

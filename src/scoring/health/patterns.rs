@@ -41,7 +41,7 @@ pub fn measure(context: &Context, model: &Model, rules: &settings::Patterns) -> 
 
 /// The length that positions are measured against.
 pub fn extent(context: &Context) -> Tokens {
-    context.activity.size.projected().max(context.chunks.index().layout.end())
+    context.activity.size.projected().max(context.chunks.index().positions.end())
 }
 
 /// How deep in the middle a position is: 0 at either end, 1 half-way.
@@ -51,7 +51,7 @@ pub fn depth(position: Tokens, extent: Tokens) -> f64 {
 
 /// The weighted mean `depth` of important chunks, which counts in full from the onset.
 fn lost_in_middle(context: &Context, model: &Model) -> Option<f64> {
-    let [weight, first, second] = context.chunks.index().layout.moments().map(|sum| sum as f64);
+    let [weight, first, second] = context.chunks.index().positions.moments().map(|sum| sum as f64);
     let extent = extent(context).get();
     (weight > 0.0 && extent > 0.0).then(|| {
         let depth = 4.0 * (first / extent - second / (extent * extent)) / weight;

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 
 use super::Setup;
 use crate::kafka::registry::Registry;
-use crate::kafka::{Cluster, Link, Topic, Unready};
+use crate::kafka::{Cluster, MetadataClient, SetupError, Topic};
 use crate::observe::finding::Finding;
 use crate::runtime::daemon::Role;
 use crate::store::{ClickHouse, Ddl, NewerSchema};
@@ -55,13 +55,13 @@ pub fn kafka(setup: &Setup) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     let examined = setup.runtime.block_on(async {
-        let brokers = Link::new(&cluster)?.brokers()?;
+        let brokers = MetadataClient::new(&cluster)?.brokers()?;
         findings.push(Finding::ok(format!("connected; the brokers are at {}", brokers.join(", "))));
         findings.extend(cluster.examine(&topics).await?);
         Ok(())
     });
     findings.extend(examined.err().map(|error| match error {
-        Unready::Refused(error) => diagnose(error, KAFKA_FIXES),
+        SetupError::Refused(error) => diagnose(error, KAFKA_FIXES),
         unreachable => diagnose(unreachable.into(), KAFKA_FIXES),
     }));
     findings

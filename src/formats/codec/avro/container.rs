@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
 
-use super::writer_schema::Layout;
+use super::writer_schema::SelfContained;
 use crate::domain::event::Event;
 use crate::domain::limits;
 use crate::formats::codec::{BadRecord, decode_json_event};
@@ -19,7 +19,7 @@ type Unpack = fn(Vec<u8>) -> io::Result<Vec<u8>>;
 /// Each event, or why there is none, with its record's number. An `Err` ends the file.
 pub struct Container<R> {
     input: R,
-    layout: Layout,
+    layout: SelfContained,
     unpack: Unpack,
     marker: [u8; 16],
     block: Vec<u8>,
@@ -39,7 +39,7 @@ impl<R: Read> Container<R> {
         })?;
         let text = |key: &str| metadata.get(key.as_bytes()).map(|value| String::from_utf8_lossy(value));
         let schema = text("avro.schema").ok_or_else(|| invalid("the Avro file has no schema"))?;
-        let layout = Layout::parse(&schema, &[]).map_err(invalid)?;
+        let layout = SelfContained::parse(&schema, &[]).map_err(invalid)?;
         let unpack = match text("avro.codec").as_deref().unwrap_or("null") {
             "null" => Ok,
             "deflate" => deflate,

@@ -18,7 +18,7 @@ use crate::formats::codec::{BadRecord, avro, decode_json_event, json};
 pub enum WriterSchema {
     OurEvent,
     OurReport,
-    Other(Box<Layout>),
+    Other(Box<SelfContained>),
     /// JSON, whose schema we have no need of.
     Json,
     /// Nothing that was written with it can be read.
@@ -28,11 +28,11 @@ pub enum WriterSchema {
 impl WriterSchema {
     /// Each of the `references` must come after those that it needs.
     pub fn avro(source: &str, references: &[String]) -> Result<Self, BadRecord> {
-        let layout = Layout::parse(source, references)?;
-        Ok(match layout.root() {
+        let schema = SelfContained::parse(source, references)?;
+        Ok(match schema.root() {
             root if root == avro::EVENT.schema => Self::OurEvent,
             root if root == avro::REPORT.schema => Self::OurReport,
-            _ => Self::Other(layout.into()),
+            _ => Self::Other(schema.into()),
         })
     }
 
@@ -40,7 +40,7 @@ impl WriterSchema {
         match self {
             Self::OurEvent => super::datum::event(datum),
             Self::OurReport => Err(BadRecord::new("it is a report, and not an event")),
-            Self::Other(layout) => decode_json_event(&layout.read_whole(datum)?),
+            Self::Other(schema) => decode_json_event(&schema.read_whole(datum)?),
             Self::Json => decode_json_event(datum),
             Self::Unusable(why) => Err(why.clone()),
         }
@@ -50,7 +50,7 @@ impl WriterSchema {
         match self {
             Self::OurEvent => Err(BadRecord::new("it is an event, and not a report")),
             Self::OurReport => avro::REPORT.read(datum),
-            Self::Other(layout) => json::parse(&layout.read_whole(datum)?),
+            Self::Other(schema) => json::parse(&schema.read_whole(datum)?),
             Self::Json => json::parse(datum),
             // A registry that has lost our schema must not cost the triggers that were written in it.
             Self::Unusable(why) => avro::REPORT.read(datum).map_err(|_| why.clone()),
@@ -59,9 +59,9 @@ impl WriterSchema {
 }
 
 /// A record whose fields are a schema's references and then the schema, so all names are known.
-pub struct Layout(Schema);
+pub struct SelfContained(Schema);
 
-impl Layout {
+impl SelfContained {
     pub fn parse(source: &str, references: &[String]) -> Result<Self, BadRecord> {
         let unreadable = |why: &dyn std::fmt::Display| {
             BadRecord::new(format!("the writer's Avro schema can't be read: {why}"))

@@ -5,7 +5,7 @@
 
 use serde_json::json;
 
-use super::{Act, Agent, Convention, Entry};
+use super::{Act, AgentRef, Convention, Entry};
 
 pub const CONVENTION: Convention = Convention {
     knows: |_| true,
@@ -76,20 +76,20 @@ pub fn tool(entry: &Entry) -> Option<Act> {
     Some(Act::tool(entry, fields))
 }
 
-fn agent(entry: &Entry) -> Option<Agent> {
+fn agent(entry: &Entry) -> Option<AgentRef> {
     // The ADK names its agent on one of the three spans of a call, which may not arrive together.
     if entry.get(&["gcp.vertex.agent.event_id"]).is_some() {
         return None;
     }
     let name = entry.text(&["gen_ai.agent.name"]);
-    Some(Agent { key: entry.text(&["gen_ai.agent.id"]).or(name.clone())?, name })
+    Some(AgentRef { key: entry.text(&["gen_ai.agent.id"]).or(name.clone())?, name })
 }
 
 /// The node of a LangGraph graph, from a path such as `research:ID|model:ID` or else from its own name.
 /// The nodes of the prebuilt loop work on one list of messages, and so are one agent.
-pub fn graph_node(path: Option<String>, node: Option<String>) -> Option<Agent> {
+pub fn graph_node(path: Option<String>, node: Option<String>) -> Option<AgentRef> {
     let path = path.or(node)?;
     let mut nodes = Vec::from_iter(path.split('|').filter_map(|step| step.split(':').next()));
     nodes.pop_if(|last| matches!(*last, "agent" | "model" | "tools"));
-    (!nodes.is_empty()).then(|| Agent::named(nodes.join("/")))
+    (!nodes.is_empty()).then(|| AgentRef::named(nodes.join("/")))
 }

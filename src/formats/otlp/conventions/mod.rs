@@ -27,7 +27,7 @@ struct Convention {
     knows: fn(&Entry) -> bool,
     read: fn(&Entry) -> Option<Act>,
     session: fn(&Entry) -> Option<String>,
-    agent: fn(&Entry) -> Option<Agent>,
+    agent: fn(&Entry) -> Option<AgentRef>,
 }
 
 fn knowing(entry: &Entry) -> impl Iterator<Item = &'static Convention> {
@@ -42,7 +42,7 @@ pub fn session(entry: &Entry) -> Option<String> {
     knowing(entry).find_map(|convention| (convention.session)(entry))
 }
 
-pub fn agent(entry: &Entry) -> Option<Agent> {
+pub fn agent(entry: &Entry) -> Option<AgentRef> {
     knowing(entry).find_map(|convention| (convention.agent)(entry))
 }
 
@@ -70,12 +70,12 @@ pub struct Product {
 
 /// One of the agents in a conversation.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Agent {
+pub struct AgentRef {
     pub key: String,
     pub name: Option<String>,
 }
 
-impl Agent {
+impl AgentRef {
     pub fn named(name: String) -> Self {
         Self { key: name.clone(), name: Some(name) }
     }

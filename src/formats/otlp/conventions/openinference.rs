@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Act, Agent, Convention, Entry, fill, genai};
+use super::{Act, AgentRef, Convention, Entry, fill, genai};
 
 pub const CONVENTION: Convention = Convention {
     knows: |entry| entry.get(&[KIND, PROMPT]).is_some(),
@@ -66,11 +66,11 @@ fn tool(entry: &Entry) -> Act {
     Act::tool(entry, fields)
 }
 
-fn agent(entry: &Entry) -> Option<Agent> {
+fn agent(entry: &Entry) -> Option<AgentRef> {
     let metadata = entry.text(&["metadata"]).and_then(|text| text.parse::<Value>().ok()).unwrap_or_default();
     let noted = |key: &str| metadata[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
     if let Some(node) = noted("langgraph_node") {
         return genai::graph_node(noted("langgraph_checkpoint_ns"), Some(node));
     }
-    entry.text(&["agent.name", "graph.node.id"]).map(Agent::named)
+    entry.text(&["agent.name", "graph.node.id"]).map(AgentRef::named)
 }

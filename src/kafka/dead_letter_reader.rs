@@ -10,43 +10,43 @@ use rdkafka::message::Headers;
 use rdkafka::{Message, Offset as At, TopicPartitionList};
 
 use super::broker::{list, offset, survive};
-use super::clients::{Quiet, incoming};
-use super::log::{Incoming, Outcome, Outgoing, Topic};
+use super::clients::{LoggingContext, incoming};
 use super::transactions::Transactions;
+use super::transport::{Incoming, Outcome, Outgoing, Topic};
 use super::{Cluster, dead_letter};
 
 const GROUP: &str = "resend";
 const TIMEOUT: Duration = Duration::from_secs(15);
 const BATCH: usize = 50;
 
-pub struct Letter {
+pub struct DeadLetter {
     pub record: Incoming,
     pub headers: BTreeMap<String, String>,
     /// An earlier `resend` has dealt with it.
     pub resent: bool,
 }
 
-impl Letter {
+impl DeadLetter {
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
     }
 }
 
-pub struct LetterBox {
+pub struct DeadLetterReader {
     cluster: Cluster,
-    consumer: BaseConsumer<Quiet>,
+    consumer: BaseConsumer<LoggingContext>,
     topic: String,
 }
 
-impl LetterBox {
+impl DeadLetterReader {
     pub fn open(cluster: Cluster) -> Result<Self> {
         let settings = [("enable.partition.eof", "true"), ("auto.offset.reset", "earliest")];
-        let consumer = cluster.consumer(GROUP, Quiet::default(), &settings)?;
+        let consumer = cluster.consumer(GROUP, LoggingContext::default(), &settings)?;
         Ok(Self { topic: cluster.topic(Topic::DeadLetters), cluster, consumer })
     }
 
     /// Stops at the end as it was at the start, so a letter that comes straight back isn't met again.
-    pub fn each(&self, mut take: impl FnMut(Letter) -> Result<()>) -> Result<()> {
+    pub fn each(&self, mut take: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
         let unreachable = || format!("can't read {} at {}", self.topic, self.cluster.brokers);
         let metadata = self.consumer.fetch_metadata(Some(&self.topic), TIMEOUT).with_context(unreachable)?;
         let ids = Vec::from_iter(
@@ -80,7 +80,7 @@ impl LetterBox {
                         String::from_utf8_lossy(value.unwrap_or_default()).into_owned()
                     };
                     let headers = message.headers().into_iter().flat_map(Headers::iter);
-                    take(Letter {
+                    take(DeadLetter {
                         record: incoming(&message),
                         headers: headers.map(|header| (header.key.to_owned(), text(header.value))).collect(),
                         resent: Some(message.offset()) < offset(&done, &self.topic, message.partition()),
@@ -92,7 +92,7 @@ impl LetterBox {
     }
 
     /// Sends each letter once, however often this is run. `skipped` hears of any that can't go.
-    pub fn resend(&self, mut skipped: impl FnMut(&Letter, &str)) -> Result<usize> {
+    pub fn resend(&self, mut skipped: impl FnMut(&DeadLetter, &str)) -> Result<usize> {
         let mut transactions = Transactions::new(self.cluster.clone(), self.cluster.name(GROUP));
         // Fences any other run, before we read how far the last one got.
         self.commit(&mut transactions, &[], &BTreeMap::new())?;

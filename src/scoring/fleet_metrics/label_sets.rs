@@ -29,7 +29,7 @@ pub struct Metrics {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Source {
+pub struct LabelSet {
     pub values: Vec<String>,
     pub live: ByStatus,
     pub triggers: BySignal,
@@ -40,19 +40,19 @@ pub struct Source {
 }
 
 /// Shared by all of a process's engines.
-pub struct Sources {
+pub struct LabelSets {
     settings: Metrics,
     /// The first is `OTHER`.
-    table: Mutex<Vec<Source>>,
+    table: Mutex<Vec<LabelSet>>,
 }
 
-impl Default for Sources {
+impl Default for LabelSets {
     fn default() -> Self {
-        Self { settings: Metrics::default(), table: vec![Source::default()].into() }
+        Self { settings: Metrics::default(), table: vec![LabelSet::default()].into() }
     }
 }
 
-impl Sources {
+impl LabelSets {
     pub fn new(settings: &Metrics) -> Result<Self, String> {
         if !(1..=MOST_SOURCES).contains(&settings.max_sources) {
             return Err(format!("metrics.max_sources must be from 1 to {MOST_SOURCES}"));
@@ -68,7 +68,7 @@ impl Sources {
             };
             return Err(format!("metrics.labels: {label:?} {fault}"));
         }
-        let other = Source { values: vec![OTHER.into(); names.len()], ..Source::default() };
+        let other = LabelSet { values: vec![OTHER.into(); names.len()], ..LabelSet::default() };
         Ok(Self { settings: settings.clone(), table: vec![other].into() })
     }
 
@@ -78,27 +78,27 @@ impl Sources {
     }
 
     /// Those with a committed event.
-    pub fn heard(&self) -> Vec<Source> {
+    pub fn heard(&self) -> Vec<LabelSet> {
         self.lock().iter().filter(|source| source.heard_at.is_some()).cloned().collect()
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Vec<Source>> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Vec<LabelSet>> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Where `who` belongs in the table. A source that has gone silent is kept until its place is needed.
-    pub(super) fn place(&self, table: &mut Vec<Source>, who: &Identity) -> usize {
+    pub(super) fn place(&self, table: &mut Vec<LabelSet>, who: &Identity) -> usize {
         let values = Vec::from_iter(self.settings.labels.iter().map(|label| value(label, who)));
         if let Some(known) = table.iter().position(|source| source.values == values) {
             return known;
         }
         if table.len() <= self.settings.max_sources {
-            table.push(Source::default());
+            table.push(LabelSet::default());
         }
         let unused = (1..table.len()).filter(|at| table[*at].holders == 0);
         let Some(place) = unused.min_by_key(|at| table[*at].heard_at) else { return 0 };
         table[place] =
-            Source { values: values.into_iter().map(str::to_owned).collect(), ..Source::default() };
+            LabelSet { values: values.into_iter().map(str::to_owned).collect(), ..LabelSet::default() };
         place
     }
 }

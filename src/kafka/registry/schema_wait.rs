@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::formats::codec::{SchemaId, WriterSchema, confluent};
-use crate::kafka::log::{Offset, PartitionId};
+use crate::kafka::transport::{Offset, PartitionId};
 
 pub trait Schemas: Send + Sync {
     /// Blocks for a moment at most. An `Err` says why there is no answer yet.
@@ -21,7 +21,7 @@ pub enum Admission {
     HeldAt(Offset),
 }
 
-pub struct Gate {
+pub struct SchemaWait {
     schemas: Option<Arc<dyn Schemas>>,
     holds: BTreeMap<PartitionId, Hold>,
 }
@@ -32,7 +32,7 @@ struct Hold {
     cause: String,
 }
 
-impl Gate {
+impl SchemaWait {
     pub fn new(schemas: Option<Arc<dyn Schemas>>) -> Self {
         Self { schemas, holds: BTreeMap::new() }
     }

@@ -6,34 +6,34 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 
-use super::clients::Quiet;
-use super::{Cluster, Unready};
+use super::clients::LoggingContext;
+use super::{Cluster, SetupError};
 use crate::observe::finding::Finding;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Every method blocks.
-pub struct Link {
+pub struct MetadataClient {
     /// Unlike an admin client, it can be polled for the reason that a connection failed.
-    client: BaseConsumer<Quiet>,
+    client: BaseConsumer<LoggingContext>,
     brokers: String,
     events_topic: String,
 }
 
-impl Link {
+impl MetadataClient {
     pub fn new(cluster: &Cluster) -> anyhow::Result<Self> {
-        let client = cluster.client(&[], &[("statistics.interval.ms", "0")], Quiet::default())?;
+        let client = cluster.client(&[], &[("statistics.interval.ms", "0")], LoggingContext::default())?;
         Ok(Self { client, brokers: cluster.brokers.clone(), events_topic: cluster.events_topic() })
     }
 
     /// The addresses that the brokers give for themselves. It takes no permission.
-    pub fn brokers(&self) -> Result<Vec<String>, Unready> {
+    pub fn brokers(&self) -> Result<Vec<String>, SetupError> {
         let metadata = self.metadata(&self.events_topic)?;
         Ok(metadata.brokers().iter().map(|broker| format!("{}:{}", broker.host(), broker.port())).collect())
     }
 
     /// None if there is no such topic.
-    pub(super) fn partitions(&self, name: &str) -> Result<Option<i32>, Unready> {
+    pub(super) fn partitions(&self, name: &str) -> Result<Option<i32>, SetupError> {
         let metadata = self.metadata(name)?;
         let Some(topic) = metadata.topics().first() else {
             return Ok(None);
@@ -49,17 +49,17 @@ impl Link {
         Err(Finding::problem(format!("can't use the topic {name}: {code}"), fix).into())
     }
 
-    fn metadata(&self, topic: &str) -> Result<Metadata, Unready> {
+    fn metadata(&self, topic: &str) -> Result<Metadata, SetupError> {
         let metadata = tokio::task::block_in_place(|| self.client.fetch_metadata(Some(topic), TIMEOUT));
         // Errors would pile up in a link that is kept.
         self.hear_errors();
         metadata.map_err(|error| self.unreachable(&error))
     }
 
-    pub(super) fn unreachable(&self, error: &KafkaError) -> Unready {
+    pub(super) fn unreachable(&self, error: &KafkaError) -> SetupError {
         self.hear_errors();
         let cause = self.client.context().last_error().unwrap_or_else(|| error.to_string());
-        Unready::Unreachable(format!("can't reach Kafka at {}: {cause}", self.brokers))
+        SetupError::Unreachable(format!("can't reach Kafka at {}: {cause}", self.brokers))
     }
 
     fn hear_errors(&self) {

@@ -24,7 +24,7 @@ words! {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Vital {
+pub struct PartStatus {
     pub name: String,
     pub condition: Condition,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,11 +54,11 @@ pub struct Progress {
     pub end: Option<i64>,
 }
 
-pub struct Pulse(Mutex<(Vital, Instant)>);
+pub struct Heartbeat(Mutex<(PartStatus, Instant)>);
 
-impl Pulse {
+impl Heartbeat {
     pub(super) fn new(name: String, essential: bool) -> Self {
-        let vital = Vital {
+        let part = PartStatus {
             name,
             condition: Condition::Starting,
             cause: None,
@@ -67,28 +67,28 @@ impl Pulse {
             essential,
             partitions: None,
         };
-        Self(Mutex::new((vital, Instant::now())))
+        Self(Mutex::new((part, Instant::now())))
     }
 
-    fn lock(&self) -> MutexGuard<'_, (Vital, Instant)> {
+    fn lock(&self) -> MutexGuard<'_, (PartStatus, Instant)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn beat(&self, condition: Condition) {
-        let (vital, at) = &mut *self.lock();
-        if vital.condition == Condition::Stalled && condition == Condition::Working {
-            tracing::info!(part = vital.name, "working again");
+        let (part, at) = &mut *self.lock();
+        if part.condition == Condition::Stalled && condition == Condition::Working {
+            tracing::info!(part = part.name, "working again");
         }
-        (vital.condition, vital.cause, *at) = (condition, None, Instant::now());
+        (part.condition, part.cause, *at) = (condition, None, Instant::now());
     }
 
     /// Logs the cause when it is new, so that a long outage doesn't flood the log.
     pub fn stall(&self, cause: impl Into<String>) {
-        let ((vital, at), cause) = (&mut *self.lock(), cause.into());
-        if vital.cause.as_ref() != Some(&cause) {
-            tracing::warn!(part = vital.name, "waiting: {cause}");
+        let ((part, at), cause) = (&mut *self.lock(), cause.into());
+        if part.cause.as_ref() != Some(&cause) {
+            tracing::warn!(part = part.name, "waiting: {cause}");
         }
-        (vital.condition, vital.cause, *at) = (Condition::Stalled, Some(cause), Instant::now());
+        (part.condition, part.cause, *at) = (Condition::Stalled, Some(cause), Instant::now());
     }
 
     pub fn set_sessions(&self, sessions: usize) {
@@ -105,9 +105,9 @@ impl Pulse {
         self.lock().0.lag = lag;
     }
 
-    pub(super) fn vital(&self) -> Vital {
-        let (vital, at) = &*self.lock();
-        let condition = if at.elapsed() > STUCK_AFTER { Condition::Stuck } else { vital.condition };
-        Vital { condition, ..vital.clone() }
+    pub(super) fn part(&self) -> PartStatus {
+        let (part, at) = &*self.lock();
+        let condition = if at.elapsed() > STUCK_AFTER { Condition::Stuck } else { part.condition };
+        PartStatus { condition, ..part.clone() }
     }
 }

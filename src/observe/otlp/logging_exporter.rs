@@ -11,13 +11,13 @@ use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 
 #[derive(Debug)]
-pub struct Outspoken<E> {
+pub struct LoggingExporter<E> {
     signal: &'static str,
     exporter: E,
     failing: AtomicBool,
 }
 
-impl<E> Outspoken<E> {
+impl<E> LoggingExporter<E> {
     pub fn new(signal: &'static str, exporter: E) -> Self {
         Self { signal, exporter, failing: false.into() }
     }
@@ -33,7 +33,7 @@ impl<E> Outspoken<E> {
     }
 }
 
-impl<E: SpanExporter> SpanExporter for Outspoken<E> {
+impl<E: SpanExporter> SpanExporter for LoggingExporter<E> {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         self.tell(self.exporter.export(batch).await)
     }
@@ -47,7 +47,7 @@ impl<E: SpanExporter> SpanExporter for Outspoken<E> {
     }
 }
 
-impl<E: PushMetricExporter> PushMetricExporter for Outspoken<E> {
+impl<E: PushMetricExporter> PushMetricExporter for LoggingExporter<E> {
     async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
         self.tell(self.exporter.export(metrics).await)
     }

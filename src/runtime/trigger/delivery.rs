@@ -11,7 +11,7 @@ use crate::formats::codec::json;
 
 /// Stored: add fields with defaults, and never rename one.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Order {
+pub struct Delivery {
     /// With this one recommendation, so that a receiver can't act on any that was held back.
     pub report: Report,
     pub deadline: Timestamp,
@@ -44,7 +44,7 @@ pub struct Failure {
     pub doubtful: bool,
 }
 
-/// A `recommendation_result` that is yet to be sent. Stored, as `Order` is.
+/// A `recommendation_result` that is yet to be sent. Stored, as `Delivery` is.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Receipt {
     agent_id: String,
@@ -59,7 +59,7 @@ pub struct Receipt {
 /// A line of output.
 #[derive(Debug, Clone, Serialize)]
 pub struct Notice {
-    pub outcome: Word,
+    pub outcome: DeliveryStatus,
     pub agent_id: String,
     pub session_id: Option<String>,
     pub recommendation_id: String,
@@ -70,7 +70,7 @@ pub struct Notice {
 }
 
 words! {
-    Word {
+    DeliveryStatus {
         Applied = "applied",
         Skipped = "skipped",
         Failed = "failed",
@@ -80,15 +80,15 @@ words! {
     }
 }
 
-impl Order {
+impl Delivery {
     pub fn new(report: &Report, advice: &Recommendation, now: Timestamp) -> Self {
         let recommendations = vec![Recommendation { trigger: true, ..advice.clone() }];
         let report = Report { recommendations, ..report.clone() };
         let not_before = Timestamp::default();
-        let mut order = Self { report, deadline: now, not_before, holds: true, tries: 0, doubtful: false };
+        let mut delivery = Self { report, deadline: now, not_before, holds: true, tries: 0, doubtful: false };
         // An agent whose clock runs ahead doesn't get advice that lasts longer.
-        order.deadline = advice.expires_at.min(Timestamp(now.0 + order.lifetime_ms()));
-        order
+        delivery.deadline = advice.expires_at.min(Timestamp(now.0 + delivery.lifetime_ms()));
+        delivery
     }
 
     pub fn advice(&self) -> &Recommendation {
@@ -138,7 +138,7 @@ impl Order {
         }
     }
 
-    pub fn notice(&self, outcome: Word, cause: &str) -> Notice {
+    pub fn notice(&self, outcome: DeliveryStatus, cause: &str) -> Notice {
         let Recommendation { ref id, attempt, action, priority, .. } = *self.advice();
         Notice {
             outcome,

@@ -42,7 +42,7 @@ pub struct Outgoing<Bytes = Vec<u8>, Headers = Vec<Header>> {
 }
 
 /// A record as a transaction takes it.
-pub type Lent<'a> = Outgoing<&'a [u8], &'a [Header]>;
+pub type RecordRef<'a> = Outgoing<&'a [u8], &'a [Header]>;
 
 /// Marks an event that has been sent on to its agent's partition.
 pub const FORWARDED: &str = "rotwatch-forwarded";
@@ -54,15 +54,15 @@ impl<Bytes> Outgoing<Bytes> {
         Self { topic, partition, key: Some(key), value, timestamp: None, headers: Vec::new() }
     }
 
-    pub fn lend_by<'a>(&'a self, find: impl Fn(&'a Bytes) -> &'a [u8]) -> Lent<'a> {
+    pub fn lend_by<'a>(&'a self, find: impl Fn(&'a Bytes) -> &'a [u8]) -> RecordRef<'a> {
         let Self { topic, partition, ref key, ref value, timestamp, ref headers } = *self;
         let [key, value] = [key, value].map(|part| part.as_ref().map(&find));
-        Lent { topic, partition, key, value, timestamp, headers }
+        RecordRef { topic, partition, key, value, timestamp, headers }
     }
 }
 
 impl Outgoing {
-    pub fn lend(&self) -> Lent<'_> {
+    pub fn lend(&self) -> RecordRef<'_> {
         self.lend_by(Vec::as_slice)
     }
 
@@ -100,7 +100,7 @@ pub enum Outcome {
 }
 
 /// An `Err` is fatal. Every call blocks, for seconds at most.
-pub trait Log {
+pub trait Transport {
     fn now(&self) -> Timestamp;
 
     /// The only call in which partitions come and go.
@@ -112,7 +112,7 @@ pub trait Log {
     /// One transaction. It is fenced against other owners only if it has offsets.
     fn commit<'a>(
         &mut self,
-        records: impl Iterator<Item = Lent<'a>>,
+        records: impl Iterator<Item = RecordRef<'a>>,
         offsets: &[(PartitionId, Offset)],
     ) -> Result<Outcome>;
 

@@ -7,7 +7,7 @@ use crate::domain::units::Tokens;
 use crate::scoring::settings::Scoring;
 
 #[derive(Debug, Clone, Default)]
-pub struct Layout {
+pub struct Positions {
     /// Small, because a removal moves all that follows it, and they are walked again.
     extents: VecDeque<Extent>,
     folded: Tokens,
@@ -57,7 +57,7 @@ impl Walk {
     }
 }
 
-impl Layout {
+impl Positions {
     pub(super) fn after_folding(folded: Tokens) -> Self {
         Self { folded, ..Self::default() }
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::order::{Call, Notice, Order, Outcome, Receipt, Word};
+use super::delivery::{Call, Delivery, DeliveryStatus, Notice, Outcome, Receipt};
 use crate::domain::event::Verdict;
 use crate::domain::report::{Action, Mode, Priority, Report};
 use crate::domain::units::Timestamp;
@@ -16,7 +16,7 @@ use crate::scoring::policy::Scope;
 /// Calls under way to one endpoint. An endpoint that hangs uses up only its own.
 const CALLS_AT_ONCE: usize = 16;
 
-pub struct Terms {
+pub struct DeliveryRules {
     /// Empty for all.
     pub actions: Vec<Action>,
     pub min_priority: Priority,
@@ -40,8 +40,8 @@ pub struct Session {
     /// Of the latest report, so that one that is read again does nothing.
     sequence: u32,
     generation: u32,
-    waiting: Vec<Order>,
-    calling: Option<Order>,
+    waiting: Vec<Delivery>,
+    calling: Option<Delivery>,
     claim: Option<Claim>,
     unsent: Vec<Receipt>,
     /// After this, any trigger that is read again has expired.
@@ -58,8 +58,8 @@ struct Claim {
     doubtful: bool,
 }
 
-pub struct Desk {
-    terms: Terms,
+pub struct Scheduler {
+    rules: DeliveryRules,
     pub memory: Memory,
     /// Sessions to be stored. That must happen before any call that `start` gave is made.
     pub changed: BTreeSet<String>,
@@ -70,32 +70,34 @@ pub struct Desk {
     unanswered: Vec<(usize, Timestamp)>,
 }
 
-impl Terms {
+impl DeliveryRules {
     fn route(&self, report: &Report) -> Option<usize> {
         let (name, model) = (report.agent_name.as_deref(), report.model.name.as_deref());
         self.routes.iter().position(|scope| scope.covers(&report.labels, name, model))
     }
 }
 
-impl Desk {
-    pub fn new(terms: Terms, memory: Memory) -> Self {
-        let busy = vec![0; terms.routes.len()];
-        let mut desk = Self {
-            terms,
+impl Scheduler {
+    pub fn new(rules: DeliveryRules, memory: Memory) -> Self {
+        let busy = vec![0; rules.routes.len()];
+        let mut scheduler = Self {
+            rules,
             memory,
             changed: BTreeSet::new(),
             notices: Vec::new(),
             busy,
             unanswered: Vec::new(),
         };
-        for (name, session) in &mut desk.memory.sessions {
+        for (name, session) in &mut scheduler.memory.sessions {
             // It has most likely arrived, so it isn't made again and its claim stands.
-            if let Some(order) = session.calling.take() {
-                desk.notices.push(order.notice(Word::Unknown, "trigger was stopped during the call"));
-                desk.changed.insert(name.clone());
+            if let Some(delivery) = session.calling.take() {
+                scheduler
+                    .notices
+                    .push(delivery.notice(DeliveryStatus::Unknown, "trigger was stopped during the call"));
+                scheduler.changed.insert(name.clone());
             }
         }
-        desk
+        scheduler
     }
 
     pub fn read(&mut self, report: &Report, now: Timestamp) {
@@ -108,28 +110,28 @@ impl Desk {
             self.changed.insert(name.to_owned());
         }
         for advice in report.triggers() {
-            let Terms { actions, min_priority, .. } = &self.terms;
+            let DeliveryRules { actions, min_priority, .. } = &self.rules;
             if advice.priority < *min_priority || !(actions.is_empty() || actions.contains(&advice.action)) {
                 continue;
             }
-            let order = Order::new(report, advice, now);
+            let delivery = Delivery::new(report, advice, now);
             // These get no result: the control group and backfills must be left as they are.
-            let passed_over = match self.terms.route(report) {
+            let passed_over = match self.rules.route(report) {
                 _ if report.policy.mode == Mode::Observe => Some("the session is only observed"),
-                _ if order.deadline <= now => Some("it has expired"),
+                _ if delivery.deadline <= now => Some("it has expired"),
                 None => Some("no route matches"),
                 Some(_) => None,
             };
             if let Some(why) = passed_over {
-                self.notices.push(order.notice(Word::Skipped, why));
+                self.notices.push(delivery.notice(DeliveryStatus::Skipped, why));
                 continue;
             }
             let session = self.memory.sessions.entry(name.to_owned()).or_default();
             (session.sequence, session.generation) = (report.sequence, report.context.generation);
-            session.keep_until = session.keep_until.max(order.deadline);
-            let replaced = |older: &Order| older.advice().signal == advice.signal;
+            session.keep_until = session.keep_until.max(delivery.deadline);
+            let replaced = |older: &Delivery| older.advice().signal == advice.signal;
             session.skip(replaced, "newer advice replaces it", &mut self.notices);
-            session.waiting.push(order);
+            session.waiting.push(delivery);
             self.changed.insert(name.to_owned());
         }
     }
@@ -140,12 +142,17 @@ impl Desk {
         self.unanswered.retain(|(_, began)| now < began.plus_seconds(60));
         self.memory.sessions.retain(|name, session| {
             let waiting = session.waiting.len();
-            session.skip(|order| order.deadline <= now, "it expired while it waited", &mut self.notices);
-            let unrouted = |order: &Order| self.terms.route(&order.report).is_none();
+            session.skip(
+                |delivery| delivery.deadline <= now,
+                "it expired while it waited",
+                &mut self.notices,
+            );
+            let unrouted = |delivery: &Delivery| self.rules.route(&delivery.report).is_none();
             session.skip(unrouted, "no route matches", &mut self.notices);
             if let Some(claim) = session.claim.clone().filter(|_| session.calling.is_none()) {
                 // A later attempt waits, since the engine's clock may run out a little before ours.
-                let second = |order: &Order| claim.bars(order, now) && order.advice().attempt == 1;
+                let second =
+                    |delivery: &Delivery| claim.bars(delivery, now) && delivery.advice().attempt == 1;
                 session.skip(second, "this generation has had its compaction", &mut self.notices);
             }
             let idle = session.waiting.is_empty() && session.calling.is_none();
@@ -164,7 +171,7 @@ impl Desk {
     }
 
     pub fn is_at_cap(&self) -> bool {
-        self.memory.calls.len() >= self.terms.max_per_minute
+        self.memory.calls.len() >= self.rules.max_per_minute
     }
 
     pub fn is_calling(&self) -> bool {
@@ -180,30 +187,30 @@ impl Desk {
         due.sort_by_key(|(_, session, position)| session.waiting[*position].urgency());
         let mut calls = Vec::new();
         for (name, session, position) in due {
-            let order = &session.waiting[position];
-            let Some(route) = self.terms.route(&order.report) else { continue };
+            let delivery = &session.waiting[position];
+            let Some(route) = self.rules.route(&delivery.report) else { continue };
             // A try that follows one with no answer has been counted already.
-            let counts = !order.doubtful;
+            let counts = !delivery.doubtful;
             // A route that hangs may take only its share of the cap.
-            let (cap, routes) = (self.terms.max_per_minute, self.terms.routes.len());
+            let (cap, routes) = (self.rules.max_per_minute, self.rules.routes.len());
             let unanswered = || self.unanswered.iter().filter(|call| call.0 == route).count();
             let capped = counts && (self.memory.calls.len() >= cap || unanswered() >= (cap / routes).max(1));
             if capped || self.busy[route] >= CALLS_AT_ONCE {
                 continue;
             }
-            let mut order = session.waiting.remove(position);
-            order.tries += 1;
-            if order.compacts() {
-                let (advice, until) = (order.advice(), Timestamp(now.0 + order.lifetime_ms()));
+            let mut delivery = session.waiting.remove(position);
+            delivery.tries += 1;
+            if delivery.compacts() {
+                let (advice, until) = (delivery.advice(), Timestamp(now.0 + delivery.lifetime_ms()));
                 let (id, attempt) = (advice.id.clone(), advice.attempt);
-                session.claim = Some(Claim { id, attempt, until, doubtful: order.doubtful });
+                session.claim = Some(Claim { id, attempt, until, doubtful: delivery.doubtful });
                 session.keep_until = session.keep_until.max(until);
             }
             self.busy[route] += 1;
             self.memory.calls.extend(counts.then_some(now));
             self.unanswered.extend(counts.then_some((route, now)));
-            calls.push(order.call(name, route, now));
-            session.calling = Some(order);
+            calls.push(delivery.call(name, route, now));
+            session.calling = Some(delivery);
             self.changed.insert(name.clone());
         }
         calls
@@ -215,33 +222,41 @@ impl Desk {
             remove_one(&mut self.unanswered, &(call.route, call.began));
         }
         let Some(session) = self.memory.sessions.get_mut(&call.session) else { return };
-        let Some(mut order) = session.calling.take() else { return };
+        let Some(mut delivery) = session.calling.take() else { return };
         self.changed.insert(call.session.clone());
         let Err(failure) = outcome else {
-            session.claim.iter_mut().filter(|claim| claim.is_for(&order)).for_each(|it| it.doubtful = false);
-            session.unsent.push(order.receipt(Verdict::Applied));
-            return self.notices.push(order.notice(Word::Applied, ""));
+            session
+                .claim
+                .iter_mut()
+                .filter(|claim| claim.is_for(&delivery))
+                .for_each(|it| it.doubtful = false);
+            session.unsent.push(delivery.receipt(Verdict::Applied));
+            return self.notices.push(delivery.notice(DeliveryStatus::Applied, ""));
         };
-        order.doubtful |= failure.doubtful;
-        if order.doubtful {
-            session.claim.iter_mut().filter(|claim| claim.is_for(&order)).for_each(|it| it.doubtful = true);
+        delivery.doubtful |= failure.doubtful;
+        if delivery.doubtful {
+            session
+                .claim
+                .iter_mut()
+                .filter(|claim| claim.is_for(&delivery))
+                .for_each(|it| it.doubtful = true);
         } else {
             // Nothing happened, so a dead endpoint keeps neither the claim nor a share of the cap.
-            session.claim.take_if(|claim| claim.is_for(&order));
+            session.claim.take_if(|claim| claim.is_for(&delivery));
             remove_one(&mut self.memory.calls, &call.began);
         }
-        let replaced = session.waiting.iter().any(|newer| newer.advice().signal == order.advice().signal);
-        let current = !replaced && order.report.context.generation == session.generation;
-        if failure.passing && current && order.tries < self.terms.tries {
-            self.notices.push(order.notice(Word::Retrying, &failure.cause));
-            order.not_before = now.plus_seconds(1 << (order.tries - 1).min(5));
-            session.waiting.push(order);
+        let replaced = session.waiting.iter().any(|newer| newer.advice().signal == delivery.advice().signal);
+        let current = !replaced && delivery.report.context.generation == session.generation;
+        if failure.passing && current && delivery.tries < self.rules.tries {
+            self.notices.push(delivery.notice(DeliveryStatus::Retrying, &failure.cause));
+            delivery.not_before = now.plus_seconds(1 << (delivery.tries - 1).min(5));
+            session.waiting.push(delivery);
         } else {
             // A result names no attempt, so it would be taken for that of the one that is waiting.
-            if !session.waiting.iter().any(|newer| newer.advice().id == order.advice().id) {
-                session.unsent.push(order.receipt(Verdict::Failed));
+            if !session.waiting.iter().any(|newer| newer.advice().id == delivery.advice().id) {
+                session.unsent.push(delivery.receipt(Verdict::Failed));
             }
-            self.notices.push(order.notice(Word::Failed, &failure.cause));
+            self.notices.push(delivery.notice(DeliveryStatus::Failed, &failure.cause));
         }
     }
 
@@ -277,39 +292,39 @@ impl Session {
         if let Some(result) = report.result.as_ref().filter(|result| result.result == Verdict::Failed) {
             self.claim.take_if(|claim| claim.id == result.recommendation_id && !claim.doubtful);
         }
-        for order in self.waiting.iter_mut().chain(&mut self.calling) {
-            order.refresh(report, now);
+        for delivery in self.waiting.iter_mut().chain(&mut self.calling) {
+            delivery.refresh(report, now);
         }
     }
 
-    fn skip(&mut self, which: impl Fn(&Order) -> bool, why: &str, notices: &mut Vec<Notice>) {
-        for order in self.waiting.extract_if(.., |order| which(order)) {
-            notices.push(order.notice(Word::Skipped, why));
-            self.unsent.push(order.receipt(Verdict::Skipped));
+    fn skip(&mut self, which: impl Fn(&Delivery) -> bool, why: &str, notices: &mut Vec<Notice>) {
+        for delivery in self.waiting.extract_if(.., |delivery| which(delivery)) {
+            notices.push(delivery.notice(DeliveryStatus::Skipped, why));
+            self.unsent.push(delivery.receipt(Verdict::Skipped));
         }
     }
 
     /// The position of the order to deliver next. A session gets one call at a time.
     fn due(&self, now: Timestamp) -> Option<usize> {
-        let is_due = |(_, order): &(usize, &Order)| {
-            let barred = self.claim.as_ref().is_some_and(|claim| claim.bars(order, now));
+        let is_due = |(_, delivery): &(usize, &Delivery)| {
+            let barred = self.claim.as_ref().is_some_and(|claim| claim.bars(delivery, now));
             self.calling.is_none()
-                && order.holds
+                && delivery.holds
                 && !barred
-                && (order.not_before..order.deadline).contains(&now)
+                && (delivery.not_before..delivery.deadline).contains(&now)
         };
         let due = self.waiting.iter().enumerate().filter(is_due);
-        due.min_by_key(|(_, order)| Reverse(order.advice().priority)).map(|(position, _)| position)
+        due.min_by_key(|(_, delivery)| Reverse(delivery.advice().priority)).map(|(position, _)| position)
     }
 }
 
 impl Claim {
-    fn is_for(&self, order: &Order) -> bool {
-        (&self.id, self.attempt) == (&order.advice().id, order.advice().attempt)
+    fn is_for(&self, delivery: &Delivery) -> bool {
+        (&self.id, self.attempt) == (&delivery.advice().id, delivery.advice().attempt)
     }
 
-    fn bars(&self, order: &Order, now: Timestamp) -> bool {
-        order.compacts() && now < self.until && !self.is_for(order)
+    fn bars(&self, delivery: &Delivery, now: Timestamp) -> bool {
+        delivery.compacts() && now < self.until && !self.is_for(delivery)
     }
 }
 
