@@ -4,7 +4,8 @@ use serde::{Serialize, Serializer};
 
 use crate::domain::labels::Labels;
 use crate::domain::sketch::Sketch;
-use crate::domain::units::{TextHash, Timestamp, Tokens, words};
+use crate::domain::string_enum;
+use crate::domain::units::{TextHash, Timestamp, Tokens};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Event {
@@ -167,17 +168,17 @@ pub struct Compacted {
     pub recommendation_id: Option<String>,
 }
 
-words! {
+string_enum! {
     #[derive(Default)]
-    Kind {
-        System = "system",
-        Task = "task",
-        Message = "message",
-        Reply = "reply",
-        ToolResult = "tool_result",
+    pub enum Kind {
+        System,
+        Task,
+        Message,
+        Reply,
+        ToolResult,
         #[default]
-        Document = "document",
-        Summary = "summary",
+        Document,
+        Summary,
     }
 }
 
@@ -188,27 +189,27 @@ impl Kind {
     }
 }
 
-words! {
+string_enum! {
     /// What became of a recommendation.
-    Verdict { Applied = "applied", Skipped = "skipped", Failed = "failed" }
+    pub enum Verdict { Applied, Skipped, Failed }
 }
 
-words! {
-    Outcome { Success = "success", Failure = "failure" }
+string_enum! {
+    pub enum Outcome { Success, Failure }
 }
 
-words! {
+string_enum! {
     /// Why a report was written: an event's type, or expiry.
-    Cause {
-        LlmCall = "llm_call",
-        ToolCall = "tool_call",
-        Chunk = "chunk",
-        ChunksRemoved = "chunks_removed",
-        ChunkFlagged = "chunk_flagged",
-        TaskStarted = "task_started",
-        Compacted = "compacted",
-        RecommendationResult = "recommendation_result",
-        SessionEnded = "session_ended",
-        Expired = "expired",
+    pub enum Cause {
+        LlmCall,
+        ToolCall,
+        Chunk,
+        ChunksRemoved,
+        ChunkFlagged,
+        TaskStarted,
+        Compacted,
+        RecommendationResult,
+        SessionEnded,
+        Expired,
     }
 }

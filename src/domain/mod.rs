@@ -5,4 +5,7 @@ pub mod labels;
 pub mod limits;
 pub mod report;
 pub mod sketch;
+mod string_enum;
 pub mod units;
+
+pub(crate) use string_enum::string_enum;

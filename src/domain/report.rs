@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wide::u8x16;
 
 use crate::domain::event::{Cause, Kind, Outcome, Verdict};
 use crate::domain::labels::Labels;
-use crate::domain::units::{Timestamp, Tokens, words};
+use crate::domain::string_enum;
+use crate::domain::units::{Timestamp, Tokens};
 
 pub const SCHEMA_VERSION: i32 = 1;
 
@@ -50,27 +50,6 @@ pub struct Report {
 impl Report {
     pub fn triggers(&self) -> impl Iterator<Item = &Recommendation> {
         self.recommendations.iter().filter(|advice| advice.trigger)
-    }
-}
-
-/// Whether JSON can hold a text with no escapes.
-pub fn is_plain_json(text: &str) -> bool {
-    let plain = |block: &[u8; 16]| {
-        let (bytes, all) = (u8x16::from_array(*block), u8x16::splat);
-        (bytes.min(all(0x1f)).simd_eq(bytes) | bytes.simd_eq(all(b'"')) | bytes.simd_eq(all(b'\\'))).none()
-    };
-    let text = text.as_bytes();
-    match (text.last_chunk(), text.len()) {
-        (Some(last), _) => plain(last) && text.as_chunks().0.iter().all(plain),
-        // Four looks cover a short text, some of it twice.
-        (None, length @ 4..) => {
-            let mut block = [0; 16];
-            for (four, at) in block.as_chunks_mut::<4>().0.iter_mut().zip([0, 4, 8, 12]) {
-                four.copy_from_slice(&text[at.min(length - 4)..][..4]);
-            }
-            plain(&block)
-        }
-        _ => text.iter().all(|byte| plain(&[*byte; 16])),
     }
 }
 
@@ -198,14 +177,14 @@ pub struct SessionSummary {
     pub overflows: u32,
 }
 
-words! {
+string_enum! {
     #[derive(Default)]
-    Status {
+    pub enum Status {
         #[default]
-        Healthy = "healthy",
-        Warning = "warning",
-        Degraded = "degraded",
-        Critical = "critical",
+        Healthy,
+        Warning,
+        Degraded,
+        Critical,
     }
 }
 
@@ -220,38 +199,38 @@ impl Status {
     }
 }
 
-words! {
-    Signal {
-        Overflow = "overflow",
-        Degradation = "degradation",
-        Fatigue = "fatigue",
-        Thrash = "thrash",
-        Loop = "loop",
-        Contamination = "contamination",
-        Staleness = "staleness",
-        LostInMiddle = "lost_in_middle",
-        Poisoning = "poisoning",
-        Distraction = "distraction",
-        Confusion = "confusion",
-        Clash = "clash",
+string_enum! {
+    pub enum Signal {
+        Overflow,
+        Degradation,
+        Fatigue,
+        Thrash,
+        Loop,
+        Contamination,
+        Staleness,
+        LostInMiddle,
+        Poisoning,
+        Distraction,
+        Confusion,
+        Clash,
     }
 }
 
-words! {
-    Action {
-        PlanCompaction = "plan_compaction",
-        CompactContext = "compact_context",
-        ImmediateContextReset = "immediate_context_reset",
-        TruncateContext = "truncate_context",
-        OffloadToMemory = "offload_to_memory",
-        BreakIntoSubtasks = "break_into_subtasks",
-        SessionCheckpoint = "session_checkpoint",
-        VerifyOutputs = "verify_outputs",
-        EvictChunks = "evict_chunks",
-        RefreshChunks = "refresh_chunks",
-        RestateAtEnd = "restate_at_end",
-        LimitToolOutput = "limit_tool_output",
-        BreakLoop = "break_loop",
+string_enum! {
+    pub enum Action {
+        PlanCompaction,
+        CompactContext,
+        ImmediateContextReset,
+        TruncateContext,
+        OffloadToMemory,
+        BreakIntoSubtasks,
+        SessionCheckpoint,
+        VerifyOutputs,
+        EvictChunks,
+        RefreshChunks,
+        RestateAtEnd,
+        LimitToolOutput,
+        BreakLoop,
     }
 }
 
@@ -267,39 +246,39 @@ impl Action {
     }
 }
 
-words! {
-    Priority { Low = "low", Medium = "medium", High = "high", Critical = "critical" }
+string_enum! {
+    pub enum Priority { Low, Medium, High, Critical }
 }
 
-words! {
-    Bucket { Write = "write", Select = "select", Compress = "compress", Isolate = "isolate" }
+string_enum! {
+    pub enum Bucket { Write, Select, Compress, Isolate }
 }
 
-words! {
-    Level { Low = "low", Moderate = "moderate", High = "high", Critical = "critical" }
+string_enum! {
+    pub enum Level { Low, Moderate, High, Critical }
 }
 
-words! {
-    Accuracy { Excellent = "excellent", Good = "good", Degrading = "degrading", Poor = "poor" }
+string_enum! {
+    pub enum Accuracy { Excellent, Good, Degrading, Poor }
 }
 
-words! {
+string_enum! {
     #[derive(Default)]
-    Mode {
+    pub enum Mode {
         #[default]
-        Enforce = "enforce",
-        Observe = "observe",
+        Enforce,
+        Observe,
     }
 }
 
-words! {
-    WindowSource {
-        Policy = "policy",
-        Flag = "flag",
-        Event = "event",
-        Config = "config",
-        Catalog = "catalog",
-        Hub = "hub",
-        Assumed = "assumed",
+string_enum! {
+    pub enum WindowSource {
+        Policy,
+        Flag,
+        Event,
+        Config,
+        Catalog,
+        Hub,
+        Assumed,
     }
 }

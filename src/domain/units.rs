@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A number of tokens. Arithmetic saturates, so no input can make it panic.
@@ -175,7 +175,7 @@ impl fmt::Display for Timestamp {
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            serializer.serialize_str(&self.to_string())
+            serializer.serialize_str(str::from_utf8(&self.printed()).map_err(ser::Error::custom)?)
         } else {
             serializer.serialize_i64(self.0)
         }
@@ -234,53 +234,6 @@ pub fn nearest(value: f64) -> i64 {
     // The largest number below a half, so that the sum is never itself rounded up.
     (value + 0.5_f64.next_down().copysign(value)) as i64
 }
-
-/// Declares an enum that is a plain word in every format. Avro's own enums can't grow safely.
-macro_rules! words {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name { $($(#[$doc])* $variant),+ }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word),+ }
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = String;
-            fn from_str(word: &str) -> Result<Self, String> {
-                let word = word.trim();
-                let same = |known: &&Self| known.as_str().eq_ignore_ascii_case(word);
-                let known = Self::ALL.iter().find(same).copied();
-                known.ok_or_else(|| format!("expected one of {}", [$($word),+].join(", ")))
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.serialize_str(self.as_str())
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let word = String::deserialize(from)?;
-                word.parse().map_err(|why| serde::de::Error::custom(format!("{why}, found {word:?}")))
-            }
-        }
-    };
-}
-pub(crate) use words;
 
 #[cfg(test)]
 mod tests {

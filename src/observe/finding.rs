@@ -2,14 +2,14 @@
 
 use serde::Serialize;
 
-use crate::domain::units::words;
+use crate::domain::string_enum;
 
-words! {
-    Verdict {
-        Ok = "ok",
+string_enum! {
+    pub enum Verdict {
+        Ok,
         /// The daemon runs all the same.
-        Warning = "warning",
-        Problem = "problem",
+        Warning,
+        Problem,
     }
 }
 

@@ -5,21 +5,21 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::domain::units::words;
+use crate::domain::string_enum;
 
 /// Every blocking call has a shorter deadline, so a loop this quiet is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
-words! {
+string_enum! {
     /// From best to worst.
-    Condition {
-        Working = "working",
-        Restoring = "restoring",
-        Starting = "starting",
+    pub enum Condition {
+        Working,
+        Restoring,
+        Starting,
         /// Waiting for a server or a disk. It recovers by itself, and a restart wouldn't help.
-        Stalled = "stalled",
+        Stalled,
         /// The loop has stopped turning.
-        Stuck = "stuck",
+        Stuck,
     }
 }
 

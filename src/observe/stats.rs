@@ -7,15 +7,16 @@ use std::time::Instant;
 use super::histogram::Histogram;
 use super::parts::{Heartbeat, PartStatus};
 use crate::domain::report::Report;
-use crate::domain::units::{Timestamp, words};
+use crate::domain::string_enum;
+use crate::domain::units::Timestamp;
 use crate::observe::clock;
 use crate::scoring::engine::Applied;
 use crate::scoring::fleet_metrics::LabelSets;
 
 /// Declares the counters, each with the help text of its metric.
 macro_rules! counters {
-    ($($variant:ident = $word:literal: $help:literal,)+) => {
-        words! { Counter { $($variant = $word),+ } }
+    ($($variant:ident: $help:literal,)+) => {
+        string_enum! { pub enum Counter { $($variant),+ } }
 
         impl Counter {
             pub fn help(self) -> &'static str {
@@ -26,17 +27,17 @@ macro_rules! counters {
 }
 
 counters! {
-    Events = "events": "Events scored.",
-    Ignored = "ignored": "Events that changed nothing, such as resends and empty frames.",
-    Reports = "reports": "Reports committed.",
-    Triggers = "triggers": "Triggers in committed reports.",
-    DeadLetters = "dead_letters": "Records set aside as dead letters.",
-    Rejected = "rejected": "Events refused over HTTP.",
-    Forwarded = "forwarded": "Events sent on to the partition that their agent belongs to.",
-    Commits = "commits": "Transactions committed.",
-    Aborts = "aborts": "Transactions that failed, or whose outcome was unknown.",
-    Stored = "stored": "Reports written to ClickHouse.",
-    Unrelated = "unrelated": "Spans and log records that gave no event.",
+    Events: "Events scored.",
+    Ignored: "Events that changed nothing, such as resends and empty frames.",
+    Reports: "Reports committed.",
+    Triggers: "Triggers in committed reports.",
+    DeadLetters: "Records set aside as dead letters.",
+    Rejected: "Events refused over HTTP.",
+    Forwarded: "Events sent on to the partition that their agent belongs to.",
+    Commits: "Transactions committed.",
+    Aborts: "Transactions that failed, or whose outcome was unknown.",
+    Stored: "Reports written to ClickHouse.",
+    Unrelated: "Spans and log records that gave no event.",
 }
 
 /// Counts that take effect only if their transaction commits.

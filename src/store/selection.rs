@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use super::Store;
 use super::store::Sql;
 use crate::domain::report::Status;
-use crate::domain::units::{Timestamp, words};
+use crate::domain::string_enum;
+use crate::domain::units::Timestamp;
 use crate::formats::codec::json;
 
 const PAGE: usize = 100;
@@ -33,13 +34,13 @@ pub struct Selection {
     pub cursor: Option<String>,
 }
 
-words! {
+string_enum! {
     #[derive(Default)]
-    State {
+    pub enum State {
         #[default]
-        Live = "live",
-        Ended = "ended",
-        All = "all",
+        Live,
+        Ended,
+        All,
     }
 }
 

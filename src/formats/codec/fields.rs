@@ -247,7 +247,7 @@ struct EventType(Cause);
 impl std::str::FromStr for EventType {
     type Err = String;
     fn from_str(word: &str) -> Result<Self, String> {
-        let cause = word.parse().ok().filter(|cause| *cause != Cause::Expired);
+        let cause = word.trim().parse().ok().filter(|cause| *cause != Cause::Expired);
         cause.map(Self).ok_or_else(|| {
             let types = Cause::ALL.iter().filter(|cause| **cause != Cause::Expired);
             format!("expected one of {}", Vec::from_iter(types.map(|cause| cause.as_str())).join(", "))

@@ -24,7 +24,6 @@ use crate::domain::event::Event;
 use crate::domain::limits;
 use crate::domain::report::Report;
 use fields::Fields;
-use printer::Print as _;
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[cfg_attr(feature = "daemon", derive(clap::ValueEnum))]
@@ -122,7 +121,7 @@ impl Encoding {
 
     pub fn append_report(self, report: &Report, bytes: &mut Vec<u8>) {
         match self {
-            Self::Json => report.print(bytes),
+            Self::Json => printer::print(report, bytes),
             _ => bytes.extend(self.write(&avro::REPORT, report)),
         }
     }

@@ -1,156 +1,213 @@
 //! Writes a report as the same JSON that serde_json does, but sooner: most of a report is field
-//! names and our own words, which need no escaping.
+//! names, which need no escaping, and rounded numbers. `docs/performance.md` has the saving.
+//!
+//! It takes whatever derives `Serialize` from structs, lists, maps with string keys and plain values.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use serde::ser::{self, Error as _, Impossible, Serialize};
+use serde_json::{Error, Result};
+use wide::u8x16;
 
-use crate::domain::event::{Cause, Kind, Outcome, Verdict};
-use crate::domain::labels::Labels;
-use crate::domain::report::*;
-use crate::domain::units::{Timestamp, Tokens, nearest};
+use crate::domain::units::nearest;
 
-pub trait Print {
-    fn print(&self, out: &mut Vec<u8>);
+pub fn print(value: &impl Serialize, out: &mut Vec<u8>) {
+    value.serialize(Printer(out)).expect("a report has only shapes that can be printed");
 }
 
-/// Those in brackets are left out when they are None. A field that isn't listed fails the build.
-macro_rules! objects {
-    ($($type:ident { $first:ident $($field:ident $(= $name:literal)?)* $([$($rare:ident)+])? })+) => {
-        $(impl Print for $type {
-            fn print(&self, out: &mut Vec<u8>) {
-                let Self { $first, $($field,)* $($($rare,)+)? } = self;
-                member(concat!("{\"", stringify!($first), "\":"), $first, out);
-                $(member(key!($field $($name)?), $field, out);)*
-                $($($rare.iter().for_each(|value| member(key!($rare), value, out));)+)?
-                out.push(b'}');
-            }
+struct Printer<'a>(&'a mut Vec<u8>);
+
+impl Printer<'_> {
+    #[inline(always)]
+    fn raw(self, text: &str) -> Result<()> {
+        self.0.extend_from_slice(text.as_bytes());
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn open(self, bracket: u8) -> Result<Self> {
+        self.0.push(bracket);
+        Ok(self)
+    }
+
+    #[inline(always)]
+    fn item(&mut self, value: &(impl Serialize + ?Sized), separator: u8) -> Result<()> {
+        value.serialize(Printer(self.0))?;
+        self.0.push(separator);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn close(self, bracket: u8) -> Result<()> {
+        self.0.pop_if(|last| *last == b',');
+        self.open(bracket).map(drop)
+    }
+}
+
+macro_rules! integers {
+    ($($method:ident: $type:ty),+) => {
+        $(#[inline]
+        fn $method(self, number: $type) -> Result<()> {
+            self.raw(itoa::Buffer::new().format(number))
         })+
     };
 }
 
-macro_rules! key {
-    ($field:ident) => {
-        concat!(",\"", stringify!($field), "\":")
-    };
-    ($field:ident $name:literal) => {
-        concat!(",\"", $name, "\":")
-    };
-}
-
-objects! {
-    Report {
-        schema_version report_id sequence timestamp cause agent_id session_id agent_name parent_agent_id
-        task_id trace_id labels policy health_score status limiting_signal model context window capacity
-        quality patterns recommendations [error compaction result session]
-    }
-    AppliedPolicy { name mode revision }
-    ModelSummary { name profile context_window window_source onset danger_zone }
-    ContextSummary { tokens projected_tokens utilization calls_until_full generation last_call_id tokens_by_kind }
-    WindowSummary { llm_calls tool_calls tool_errors tokens_added tokens_by_tool }
-    Capacity { score retrieval_accuracy middle_content_risk hallucination_risk tool_call_burden session_length_risk }
-    Quality { score density contamination_score freshness insufficient_context coverage }
-    Patterns { score lost_in_middle poisoning distraction confusion clash looping = "loop" }
-    Recommendation {
-        id action signal priority bucket trigger attempt expires_at reason estimated_quality_gain
-        [target_tokens evict chunk_ids tool]
-    }
-    Compaction { inferred recommendation_id delay_seconds predicted_gain tokens_freed actual_gain }
-    RecommendationResult { recommendation_id result }
-    SessionSummary {
-        started_at outcome llm_calls tool_calls input_tokens cache_read_tokens cache_write_tokens
-        output_tokens peak_tokens lowest_score compactions overflows
-    }
-}
-
-/// Inlined, so that copying the key takes a few moves and no call.
-#[inline(always)]
-fn member(key: &str, value: &impl Print, out: &mut Vec<u8>) {
-    out.extend_from_slice(key.as_bytes());
-    value.print(out);
-}
-
-fn quoted(text: &[u8], out: &mut Vec<u8>) {
-    out.push(b'"');
-    out.extend_from_slice(text);
-    out.push(b'"');
-}
-
-fn listed<T>(
-    brackets: &[u8; 2],
-    items: impl Iterator<Item = T>,
-    out: &mut Vec<u8>,
-    print: fn(T, &mut Vec<u8>),
-) {
-    out.push(brackets[0]);
-    for item in items {
-        print(item, out);
-        out.push(b',');
-    }
-    out.pop_if(|last| *last == b',');
-    out.push(brackets[1]);
-}
-
-fn entry((key, value): (&(impl Print + ?Sized), &(impl Print + ?Sized)), out: &mut Vec<u8>) {
-    key.print(out);
-    out.push(b':');
-    value.print(out);
-}
-
-macro_rules! printed {
-    ($($($type:ty),+: |$value:ident, $out:ident| $body:expr;)+) => {
-        $($(impl Print for $type {
-            fn print(&self, $out: &mut Vec<u8>) {
-                let $value = self;
-                $body
-            }
-        })+)+
+macro_rules! unsupported {
+    ($($method:ident$(<$value:ident>)?($($argument:ty),*) -> $output:ty;)+) => {
+        $(fn $method$(<$value: Serialize + ?Sized>)?(self, $(_: $argument),*) -> Result<$output> {
+            Err(Error::custom(concat!("there is no ", stringify!($method))))
+        })+
     };
 }
 
-printed! {
-    Accuracy, Action, Bucket, Cause, Kind, Level, Mode, Outcome, Priority, Signal, Status, Verdict, WindowSource:
-        |word, out| quoted(word.as_str().as_bytes(), out);
-    u8, u32, i32, i64: |number, out| out.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
-    bool: |flag, out| out.extend_from_slice(if *flag { b"true" } else { b"false" });
-    Tokens: |tokens, out| i64::from(*tokens).print(out);
-    Timestamp: |time, out| quoted(&time.printed(), out);
-    String: |text, out| text.as_str().print(out);
-    Labels: |labels, out| listed(b"{}", labels.iter(), out, entry);
-    Vec<Recommendation>, Arc<[String]>: |list, out| listed(b"[]", list.iter(), out, Print::print);
-    BTreeMap<Kind, Tokens>, BTreeMap<String, Tokens>: |map, out| listed(b"{}", map.iter(), out, entry);
-}
+impl ser::Serializer for Printer<'_> {
+    type Ok = ();
+    type Error = Error;
+    type SerializeSeq = Self;
+    type SerializeMap = Self;
+    type SerializeStruct = Self;
+    type SerializeTuple = Impossible<(), Error>;
+    type SerializeTupleStruct = Impossible<(), Error>;
+    type SerializeTupleVariant = Impossible<(), Error>;
+    type SerializeStructVariant = Impossible<(), Error>;
 
-impl Print for f64 {
-    fn print(&self, out: &mut Vec<u8>) {
+    integers!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64);
+    integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64);
+
+    #[inline]
+    fn serialize_bool(self, flag: bool) -> Result<()> {
+        self.raw(if flag { "true" } else { "false" })
+    }
+
+    fn serialize_f64(self, number: f64) -> Result<()> {
         // Nearly all have been rounded to four places or fewer, and then those digits are the shortest.
-        let scaled = nearest(self * 1e4);
-        if !(0..1_000_000_000).contains(&scaled) || (scaled as f64 / 1e4).to_bits() != self.to_bits() {
-            return serde_json::to_writer(out, self).expect("a vector takes any number");
+        let scaled = nearest(number * 1e4);
+        if !(0..1_000_000_000).contains(&scaled) || (scaled as f64 / 1e4).to_bits() != number.to_bits() {
+            return serde_json::to_writer(self.0, &number);
         }
-        let (whole, part) = (scaled as u32 / 10_000, scaled as u32 % 10_000);
-        whole.print(out);
-        out.push(b'.');
+        let (whole, part, out) = (scaled as u32 / 10_000, scaled as u32 % 10_000, self.0);
+        Printer(out).item(&whole, b'.')?;
         out.extend_from_slice(&[1000, 100, 10, 1].map(|unit| b'0' + (part / unit % 10) as u8));
         out.truncate(out.len() - [10, 100, 1000].iter().filter(|unit| part % **unit == 0).count());
+        Ok(())
     }
-}
 
-impl Print for str {
-    fn print(&self, out: &mut Vec<u8>) {
-        match is_plain_json(self) {
-            true => quoted(self.as_bytes(), out),
-            false => serde_json::to_writer(out, self).expect("a vector takes any text"),
+    fn serialize_str(self, text: &str) -> Result<()> {
+        if !needs_no_escapes(text) {
+            return serde_json::to_writer(self.0, text);
         }
+        self.0.push(b'"');
+        self.0.extend_from_slice(text.as_bytes());
+        self.raw("\"")
     }
-}
 
-impl<T: Print> Print for Option<T> {
     #[inline]
-    fn print(&self, out: &mut Vec<u8>) {
-        match self {
-            Some(value) => value.print(out),
-            None => out.extend_from_slice(b"null"),
+    fn serialize_none(self) -> Result<()> {
+        self.raw("null")
+    }
+
+    #[inline]
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<()> {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Result<()> {
+        value.serialize(self)
+    }
+
+    fn serialize_seq(self, _: Option<usize>) -> Result<Self> {
+        self.open(b'[')
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Result<Self> {
+        self.open(b'{')
+    }
+
+    #[inline]
+    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self> {
+        self.open(b'{')
+    }
+
+    unsupported! {
+        serialize_f32(f32) -> ();
+        serialize_char(char) -> ();
+        serialize_bytes(&[u8]) -> ();
+        serialize_unit() -> ();
+        serialize_unit_struct(&'static str) -> ();
+        serialize_unit_variant(&'static str, u32, &'static str) -> ();
+        serialize_newtype_variant<T>(&'static str, u32, &'static str, &T) -> ();
+        serialize_tuple(usize) -> Self::SerializeTuple;
+        serialize_tuple_struct(&'static str, usize) -> Self::SerializeTupleStruct;
+        serialize_tuple_variant(&'static str, u32, &'static str, usize) -> Self::SerializeTupleVariant;
+        serialize_struct_variant(&'static str, u32, &'static str, usize) -> Self::SerializeStructVariant;
+    }
+}
+
+impl ser::SerializeSeq for Printer<'_> {
+    type Ok = ();
+    type Error = Error;
+
+    fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
+        self.item(value, b',')
+    }
+
+    fn end(self) -> Result<()> {
+        self.close(b']')
+    }
+}
+
+impl ser::SerializeMap for Printer<'_> {
+    type Ok = ();
+    type Error = Error;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
+        self.item(key, b':')
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
+        self.item(value, b',')
+    }
+
+    fn end(self) -> Result<()> {
+        self.close(b'}')
+    }
+}
+
+impl ser::SerializeStruct for Printer<'_> {
+    type Ok = ();
+    type Error = Error;
+
+    /// Inlined, so that copying the name takes a few moves and no call.
+    #[inline(always)]
+    fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<()> {
+        self.0.push(b'"');
+        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(b"\":");
+        self.item(value, b',')
+    }
+
+    #[inline]
+    fn end(self) -> Result<()> {
+        self.close(b'}')
+    }
+}
+
+fn needs_no_escapes(text: &str) -> bool {
+    let plain = |block: &[u8; 16]| {
+        let (bytes, all) = (u8x16::from_array(*block), u8x16::splat);
+        (bytes.min(all(0x1f)).simd_eq(bytes) | bytes.simd_eq(all(b'"')) | bytes.simd_eq(all(b'\\'))).none()
+    };
+    let text = text.as_bytes();
+    match (text.last_chunk(), text.len()) {
+        (Some(last), _) => plain(last) && text.as_chunks().0.iter().all(plain),
+        // Four looks cover a short text, some of it twice.
+        (None, length @ 4..) => {
+            let mut block = [0; 16];
+            for (four, at) in block.as_chunks_mut::<4>().0.iter_mut().zip([0, 4, 8, 12]) {
+                four.copy_from_slice(&text[at.min(length - 4)..][..4]);
+            }
+            plain(&block)
         }
+        _ => text.iter().all(|byte| plain(&[*byte; 16])),
     }
 }
 
@@ -160,9 +217,9 @@ mod tests {
 
     use super::*;
 
-    fn assert_printed_alike(value: impl Print + serde::Serialize) {
+    fn assert_printed_alike(value: impl Serialize) {
         let mut out = Vec::new();
-        value.print(&mut out);
+        print(&value, &mut out);
         assert_eq!(String::from_utf8(out).unwrap(), serde_json::to_string(&value).unwrap());
     }
 

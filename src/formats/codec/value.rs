@@ -130,7 +130,7 @@ impl<'a, V: Given> Field<'a, V> {
 
     pub fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(&self) -> Read<T> {
         let text = self.read("a string", V::as_str)?;
-        text.map(|text| text.parse().map_err(|why| self.bad(why))).transpose()
+        text.map(|text| text.trim().parse().map_err(|why| self.bad(why))).transpose()
     }
 }
 

@@ -98,7 +98,7 @@ impl<R: BufRead> Reader<R> {
 }
 
 fn is_event(record: &Value) -> bool {
-    let typed = record["type"].as_str().is_some_and(|word| word.parse::<Cause>().is_ok());
+    let typed = record["type"].as_str().is_some_and(|word| word.trim().parse::<Cause>().is_ok());
     (typed && record.get("payload").is_none())
         || (record.get("agent_id").is_some() && record.get("type").is_some())
 }

@@ -60,7 +60,7 @@ pub const STANDING: &[Parameter] = &[
         state,
         "`live` (the default): not ended, and heard from in the last 15 minutes or since `since`. Or `ended`, or `all`.",
         Text,
-        |text: String| text.parse()
+        |text: String| text.trim().parse()
     ),
     Parameter {
         name: "status",
@@ -118,7 +118,7 @@ fn label(selection: &mut Selection, pair: String) -> Result<(), String> {
 }
 
 fn status(selection: &mut Selection, words: String) -> Result<(), String> {
-    words.split(',').try_for_each(|word| word.parse().map(|status| selection.statuses.push(status)))
+    words.split(',').try_for_each(|word| word.trim().parse().map(|status| selection.statuses.push(status)))
 }
 
 fn limit(text: String) -> Result<Option<usize>, String> {

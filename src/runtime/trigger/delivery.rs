@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::event::{Body, Event, Verdict};
 use crate::domain::report::{Action, Mode, Priority, Recommendation, Report};
-use crate::domain::units::{Timestamp, words};
+use crate::domain::string_enum;
+use crate::domain::units::Timestamp;
 use crate::formats::codec::json;
 
 /// Stored: add fields with defaults, and never rename one.
@@ -69,14 +70,14 @@ pub struct Notice {
     pub cause: Option<String>,
 }
 
-words! {
-    DeliveryStatus {
-        Applied = "applied",
-        Skipped = "skipped",
-        Failed = "failed",
-        Retrying = "retrying",
-        Unknown = "unknown",
-        DryRun = "dry_run",
+string_enum! {
+    pub enum DeliveryStatus {
+        Applied,
+        Skipped,
+        Failed,
+        Retrying,
+        Unknown,
+        DryRun,
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Evidence, Finding};
 use crate::domain::limits;
-use crate::domain::report::{Action, Signal, is_plain_json};
+use crate::domain::report::{Action, Signal};
 use crate::domain::units::{Tokens, round};
 use crate::scoring::context::{Chunk, Context, Tracked};
 use crate::scoring::health::{Headline, Health};
@@ -139,11 +139,11 @@ impl Remedy {
 
 /// The first ids, as many as keep a report well under a broker's limit.
 fn ids_that_fit<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<String> {
-    let escaped =
-        |letter: char| letter.len_utf8() + 5 * usize::from(!is_plain_json(letter.encode_utf8(&mut [0; 4])));
+    // JSON spells a character that it escapes in at most six bytes.
+    let json_bytes = |byte: u8| if byte < b' ' || byte == b'"' || byte == b'\\' { 6 } else { 1 };
     let mut bytes = 0;
     let fitting = chunks.into_iter().take_while(|chunk| {
-        bytes += if is_plain_json(&chunk.id) { chunk.id.len() } else { chunk.id.chars().map(escaped).sum() };
+        bytes += chunk.id.bytes().map(json_bytes).sum::<usize>();
         bytes += r#""","#.len();
         bytes <= limits::ADVISED_ID_BYTES
     });
