@@ -34,8 +34,7 @@ impl Mcp {
             file.with_context(|| format!("can't write to LOG_FILE {}", path.display()))
         });
         let log = log.transpose()?;
-        let daemon = self.url.as_ref().unwrap_or(&config.http.listen);
-        let reports = Reports::remote(daemon, config.http.read_token.as_ref())?;
+        let reports = Reports::remote(self.url.as_deref(), &config.http)?;
         super::block_on(async {
             let tools = Tools::new(config, Store::Sqlite(store), reports)?.logging_to(log);
             match tools.serve(rmcp::transport::stdio()).await {

@@ -106,16 +106,13 @@ impl Trigger {
                     runtime.clone(),
                 )?)
             }
-            None => {
-                let address = self.url.as_ref().unwrap_or(&config.http.listen);
-                Box::new(Daemon::new(
-                    address,
-                    config.http.clone(),
-                    (cursor, since),
-                    heartbeat,
-                    runtime.clone(),
-                )?)
-            }
+            None => Box::new(Daemon::new(
+                self.url.as_deref(),
+                &config.http,
+                (cursor, since),
+                heartbeat,
+                runtime.clone(),
+            )?),
         };
         let rules = DeliveryRules {
             actions: self.action.clone(),

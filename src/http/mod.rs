@@ -1,6 +1,7 @@
 //! HTTP: the routes that the daemon serves, and the clients for a daemon and for the model hub.
 
 pub mod api;
+pub mod client;
 mod dashboard;
 pub mod hub;
 pub mod ingest;

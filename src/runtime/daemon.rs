@@ -28,7 +28,7 @@ use crate::observe::{Condition, Heartbeat, Stats};
 use crate::runtime::history::{HistoryWriter, keep_stats};
 use crate::runtime::standalone::Standalone;
 use crate::scoring::engine::Rules;
-use crate::store::{ClickHouse, Store};
+use crate::store::{ClickHouse, ReportLog, Store};
 
 /// Inside the 30 seconds that Kubernetes allows. What isn't committed by then is done again.
 const STOP_DEADLINE: Duration = Duration::from_secs(12);
@@ -100,6 +100,7 @@ impl Daemon {
         }
 
         let store = Store::of(config)?;
+        let log = config.kafka.brokers().is_none().then(|| ReportLog::open(&config.standalone.path));
         let router = api::router(Services {
             instance: daemon.instance.clone(),
             stats: Arc::clone(&daemon.stats),
@@ -108,7 +109,7 @@ impl Daemon {
             store,
             access,
             otlp: config.otlp.clone(),
-            file: Cluster::new(&config.kafka).is_none().then(|| config.standalone.path.clone()),
+            log: log.transpose()?,
         });
         let server =
             axum::serve(listener, router).with_graceful_shutdown(daemon.stop.clone().cancelled_owned());

@@ -7,9 +7,11 @@ mod ddl;
 pub mod local_db;
 mod migrations;
 mod queries;
+mod report_log;
 mod selection;
 pub mod sqlite;
 mod sqlite_reader;
+#[expect(clippy::module_inception, reason = "it is named for its type")]
 mod store;
 mod totals;
 
@@ -20,6 +22,7 @@ pub use clickhouse::ClickHouse;
 pub use ddl::Ddl;
 pub use migrations::FileKind;
 pub use queries::StoredReport;
+pub use report_log::{LogCursor, ReportLog, ReportPage};
 pub use selection::{BadSelection, NoSuchAgent, Selection};
 pub use sqlite_reader::SqliteReader;
 pub use store::Store;

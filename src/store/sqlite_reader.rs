@@ -81,7 +81,7 @@ impl SqliteReader {
         .await
     }
 
-    async fn with_connection<T: Send + 'static>(
+    pub(super) async fn with_connection<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {

@@ -105,7 +105,7 @@ impl BatchSender<'_> {
             tokio::time::sleep(LAST_WAIT).await;
         };
         let refused = tokio::select! {
-            refused = retry_until_ready(self.heartbeat, self.stop, || self.destination.send(&self.name, &events)) => refused?,
+            refused = retry_until_ready(self.heartbeat, self.stop, || self.destination.send(&events)) => refused?,
             () = too_late => None,
         };
         let Some(refused) = refused else { return Ok(()) };

@@ -3,16 +3,15 @@ mod follow;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
-use reqwest::StatusCode;
+use anyhow::{Context as _, Result, ensure};
 use tokio::runtime::Handle;
 
 use super::Format;
 use super::input::{Inputs, Place, Reading};
-use crate::config::{Config, without_credentials};
+use crate::config::Config;
 use crate::domain::event::Event;
-use crate::formats::codec::{Encoding, json};
-use crate::http::api::{self, Receipt};
+use crate::formats::codec::Encoding;
+use crate::http::client::Client;
 use crate::kafka::registry::Registry;
 use crate::kafka::{Cluster, EventSender, SetupError};
 
@@ -44,7 +43,7 @@ pub struct Send {
 
 enum Destination {
     Kafka(EventSender),
-    Daemon { client: reqwest::Client, url: String },
+    Daemon(Client),
 }
 
 impl Send {
@@ -66,7 +65,7 @@ impl Send {
         let (destination, name) = runtime.block_on(self.connect(config))?;
         let (read, sent) = std::thread::scope(|scope| {
             let (queue, waiting) = mpsc::sync_channel(BATCH_EVENTS);
-            let sender = scope.spawn(|| runtime.block_on(destination.drain(&name, waiting, &reading)));
+            let sender = scope.spawn(|| runtime.block_on(destination.drain(waiting, &reading)));
             let read =
                 reading.each(move |event, place| queue.send((event, place)).ok().context("can't send"));
             (read, sender.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -85,12 +84,9 @@ impl Send {
             return Ok((Destination::Kafka(EventSender::new(&cluster, encoding)?), cluster.events_topic()));
         }
         ensure!(self.encoding == Encoding::Json, "--encoding avro is for Kafka; a daemon takes JSON");
-        let base = self.url.as_ref().unwrap_or(&config.http.listen);
-        let scheme = if base.contains("://") { "" } else { "http://" };
-        let url = format!("{scheme}{}/v1/events", base.trim_end_matches('/').trim_end_matches("/v1/events"));
-        let client = api::client(config.http.ingest_token.as_ref())?.timeout(HTTP_TIMEOUT).build()?;
-        let name = without_credentials(&url);
-        Ok((Destination::Daemon { client, url }, name))
+        let client = Client::new(self.url.as_deref(), &config.http, HTTP_TIMEOUT)?;
+        let name = client.events_url();
+        Ok((Destination::Daemon(client), name))
     }
 }
 
@@ -103,17 +99,12 @@ fn sum_up(name: &str, sent: usize, format: Format) {
 
 impl Destination {
     /// A batch is whatever was read while the last was on its way, so a slow pipe's events never wait.
-    async fn drain(
-        &self,
-        name: &str,
-        queue: Receiver<(Event, Place<'_>)>,
-        from: &Reading<'_>,
-    ) -> Result<usize> {
+    async fn drain(&self, queue: Receiver<(Event, Place<'_>)>, from: &Reading<'_>) -> Result<usize> {
         let mut sent = 0;
         while let Ok(first) = queue.recv() {
             let batch = [first].into_iter().chain(queue.try_iter()).take(BATCH_EVENTS);
             let (events, places): (Vec<_>, Vec<_>) = batch.unzip();
-            let refused = self.send(name, &events).await;
+            let refused = self.send(&events).await;
             let refused = refused.with_context(|| format!("stopped after sending {sent} events"))?;
             sent += events.len().saturating_sub(refused.len());
             for (position, cause) in refused {
@@ -124,27 +115,13 @@ impl Destination {
     }
 
     /// Returns the events that were refused, by position.
-    async fn send(&self, name: &str, events: &[Event]) -> Result<Vec<(usize, String)>, SetupError> {
+    async fn send(&self, events: &[Event]) -> Result<Vec<(usize, String)>, SetupError> {
         let outage = |error: anyhow::Error| SetupError::Unreachable(format!("{error:#}"));
-        let (client, url) = match self {
-            Self::Kafka(sender) => return sender.send(events).await.map_err(outage),
-            Self::Daemon { client, url } => (client, url),
-        };
-        let request = client.post(url).header("content-type", "application/json").body(json::print(&events));
-        let response = request
-            .send()
-            .await
-            .with_context(|| format!("can't reach {name}; is `rotwatch serve` running there?"))
-            .map_err(outage)?;
-        let status = response.status();
-        let receipt: Receipt = response.json().await.unwrap_or_default();
-        if receipt.accepted + receipt.rejected != events.len() {
-            let cause = receipt.error.as_deref().unwrap_or("it doesn't seem to be rotwatch");
-            let error = anyhow!("{name} answered {status}: {cause}");
-            // A proxy may answer anything while the daemon is away, but no wait mends a token.
-            let is_final = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-            return Err(if is_final { error.into() } else { outage(error) });
+        match self {
+            Self::Kafka(sender) => sender.send(events).await.map_err(outage),
+            Self::Daemon(client) => client.send_events(events).await.map_err(|error| {
+                if error.is_final() { SetupError::Refused(error.into()) } else { outage(error.into()) }
+            }),
         }
-        Ok(receipt.errors.into_iter().map(|rejection| (rejection.index, rejection.message)).collect())
     }
 }

@@ -7,7 +7,7 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::MethodRouter;
@@ -18,15 +18,16 @@ use crate::config::{self, Secret};
 
 #[derive(Clone)]
 pub struct Access {
-    read: Lock,
-    ingest: Lock,
+    read: Token,
+    ingest: Token,
     hosts: Hosts,
 }
 
 #[derive(Clone)]
-struct Lock {
-    setting: &'static str,
-    token: Option<Secret>,
+pub struct Token {
+    pub setting: &'static str,
+    /// None if the routes that it guards are open.
+    pub secret: Option<Secret>,
 }
 
 #[derive(Clone)]
@@ -38,11 +39,11 @@ struct Hosts {
 impl Access {
     /// A process without the API has only its probes and metrics, so it needs no tokens.
     pub fn new(settings: &config::Http, address: SocketAddr, has_api: bool) -> Result<Self> {
-        let read = Lock::new("http.read_token", &settings.read_token)?;
-        let ingest = Lock::new("http.ingest_token", &settings.ingest_token)?;
+        let read = Token::read(settings)?;
+        let ingest = Token::ingest(settings)?;
         let exposed = has_api && !address.ip().to_canonical().is_loopback();
-        let open = [&read, &ingest].into_iter().filter(|lock| lock.token.is_none());
-        let open = Vec::from_iter(open.map(|lock| lock.setting)).join(" and ");
+        let open = [&read, &ingest].into_iter().filter(|token| token.secret.is_none());
+        let open = Vec::from_iter(open.map(|token| token.setting)).join(" and ");
         if exposed && !open.is_empty() {
             ensure!(
                 settings.allow_unauthenticated,
@@ -77,36 +78,44 @@ impl Access {
         &self,
         route: MethodRouter<S>,
     ) -> MethodRouter<S> {
-        match self.read.token {
+        match self.read.secret {
             Some(_) => route.route_layer(from_fn_with_state(self.read.clone(), check_token)),
             None => route.route_layer(from_fn_with_state(self.hosts.clone(), check_site)),
         }
     }
 }
 
-impl Lock {
+impl Token {
+    pub fn read(settings: &config::Http) -> Result<Self> {
+        Self::new("http.read_token", &settings.read_token)
+    }
+
+    pub fn ingest(settings: &config::Http) -> Result<Self> {
+        Self::new("http.ingest_token", &settings.ingest_token)
+    }
+
     fn new(setting: &'static str, token: &Option<Secret>) -> Result<Self> {
         // A token that is read from a file often ends in a newline.
         let token = token.as_ref().map(|token| Secret(token.0.trim().to_owned()));
         let fits =
             |token: &Secret| !token.0.is_empty() && token.0.bytes().all(|byte| byte.is_ascii_graphic());
         ensure!(token.as_ref().is_none_or(fits), "{setting} must be printable ASCII, with no spaces");
-        Ok(Self { setting, token })
+        Ok(Self { setting, secret: token })
     }
 }
 
-async fn check_token(State(lock): State<Lock>, request: Request, next: Next) -> Response {
+async fn check_token(State(token): State<Token>, request: Request, next: Next) -> Response {
     let credentials =
         request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let fault = match (&lock.token, bearer) {
+    let fault = match (&token.secret, bearer) {
         (Some(_), None) => "is missing",
-        (Some(token), Some((_, given))) if given.trim().as_bytes().ct_ne(token.0.as_bytes()).into() => {
+        (Some(secret), Some((_, given))) if given.trim().as_bytes().ct_ne(secret.0.as_bytes()).into() => {
             "is wrong"
         }
         _ => return next.run(request).await,
     };
-    let message = format!("the token {fault}: send {} as `Authorization: Bearer TOKEN`", lock.setting);
+    let message = format!("the token {fault}: send {} as `Authorization: Bearer TOKEN`", token.setting);
     ([(WWW_AUTHENTICATE, "Bearer")], Problem(StatusCode::UNAUTHORIZED, message)).into_response()
 }
 
@@ -140,19 +149,10 @@ impl Hosts {
     }
 }
 
-/// A client that shows `token` to a daemon.
-pub fn client(token: Option<&Secret>) -> Result<reqwest::ClientBuilder> {
-    let mut headers = HeaderMap::new();
-    if let Some(token) = Lock::new("a token", &token.cloned())?.token {
-        let mut value = HeaderValue::try_from(format!("Bearer {}", token.0))?;
-        value.set_sensitive(true);
-        headers.insert(AUTHORIZATION, value);
-    }
-    Ok(reqwest::Client::builder().default_headers(headers))
-}
-
 #[cfg(test)]
 mod tests {
+    use axum::http::HeaderValue;
+
     use super::*;
     use crate::config::Config;
 

@@ -2,7 +2,7 @@
 
 mod access;
 mod events;
-pub mod feed;
+mod feed;
 mod metrics;
 mod openapi;
 mod otlp;
@@ -19,7 +19,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 
-pub use access::{Access, client};
+pub use access::{Access, Token};
 pub use events::Receipt;
 
 use super::dashboard;
@@ -28,7 +28,7 @@ use crate::domain::limits;
 use crate::formats::otlp::Settings;
 use crate::http::mcp::Tools;
 use crate::observe::Stats;
-use crate::store::Store;
+use crate::store::{ReportLog, Store};
 
 #[derive(Clone)]
 pub struct Services {
@@ -37,14 +37,14 @@ pub struct Services {
     /// None without the `api` role, when only the probes answer.
     pub ingest: Option<Ingest>,
     /// A standalone daemon's.
-    pub file: Option<std::path::PathBuf>,
+    pub log: Option<ReportLog>,
     pub store: Store,
     pub tools: Tools,
     pub access: Access,
     pub otlp: Settings,
 }
 
-pub fn router(Services { instance, stats, ingest, file, store, tools, access, otlp }: Services) -> Router {
+pub fn router(Services { instance, stats, ingest, log, store, tools, access, otlp }: Services) -> Router {
     let mut router = Router::new()
         .route("/healthz", get(probes::alive))
         .route("/readyz", get(probes::ready))
@@ -53,8 +53,8 @@ pub fn router(Services { instance, stats, ingest, file, store, tools, access, ot
     if let Some(ingest) = ingest {
         let (queries, document) = queries::routes(store, instance, Arc::clone(&stats));
         let mut reading = queries.route_service("/mcp", tools.over_http());
-        if let Some(file) = file {
-            reading = reading.route("/v1/reports", feed::route(file));
+        if let Some(log) = log {
+            reading = reading.route("/v1/reports", feed::route(log));
         }
         let ingesting = otlp::routes(ingest.clone(), Arc::clone(&stats), otlp)
             .route("/v1/events", post(events::receive).with_state((ingest, stats)));

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
-use reqwest::Url;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::config::Secret;
-use crate::http::api;
+use crate::config;
+use crate::http::client::Client;
 use crate::store::{Selection, Store};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -15,38 +14,27 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 pub enum Reports {
     Stored(Store),
     /// From a daemon's query API.
-    Remote(reqwest::Client, Url),
+    Remote(Client),
 }
 
 impl Reports {
-    pub fn remote(address: &str, token: Option<&Secret>) -> Result<Self> {
-        let scheme = if address.contains("://") { "" } else { "http://" };
-        let url = Url::parse(&format!("{scheme}{}/v1/agents/-", address.trim_end_matches('/')));
-        let url = url.context("the daemon's address must be a URL such as http://localhost:7411")?;
-        Ok(Self::Remote(api::client(token)?.timeout(TIMEOUT).build()?, url))
+    pub fn remote(address: Option<&str>, settings: &config::Http) -> Result<Self> {
+        Client::new(address, settings, TIMEOUT).map(Self::Remote)
     }
 
     pub(super) async fn latest(&self, agent_id: String, session_id: Option<String>) -> Result<Value> {
-        let (client, mut url) = match self {
+        match self {
             Self::Stored(store) => {
                 let which = Selection { agent_id: Some(agent_id), session_id, ..Selection::default() };
-                return Ok(serde_json::to_value(store.latest(&which).await?)?);
+                Ok(serde_json::to_value(store.latest(&which).await?)?)
             }
-            Self::Remote(client, url) => (client, url.clone()),
-        };
-        let session = session_id.map(|id| ("session_id", id));
-        url.query_pairs_mut().append_pair("agent_id", &agent_id).extend_pairs(session);
-        let daemon = url.origin().ascii_serialization();
-        let response = client.get(url).send().await.map_err(reqwest::Error::without_url);
-        let response =
-            response.with_context(|| format!("can't reach {daemon}; is `rotwatch serve` running there?"))?;
-        let (status, answer) = (response.status(), response.json::<Value>().await.unwrap_or_default());
-        if answer.get("report_id").is_none() {
-            bail!(
-                "{daemon} answered {status}: {}",
-                answer["error"].as_str().unwrap_or("it doesn't seem to be rotwatch")
-            );
+            Self::Remote(client) => {
+                let mut query = vec![("agent_id", agent_id.as_str())];
+                query.extend(session_id.as_deref().map(|id| ("session_id", id)));
+                let report: Value = client.get("/v1/agents/-", &query).await?;
+                ensure!(report.get("report_id").is_some(), "{} doesn't seem to be rotwatch", client.name());
+                Ok(report)
+            }
         }
-        Ok(answer)
     }
 }

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail};
-use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use anyhow::{Result, bail};
+use reqwest::StatusCode;
 use tokio::runtime::Handle;
 
-use crate::config::{self, Secret};
+use crate::config;
 use crate::domain::event::Event;
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
-use crate::formats::codec::{Encoding, json};
-use crate::http::api::feed::Page;
+use crate::formats::codec::Encoding;
+use crate::http::client::Client;
 use crate::kafka::registry::Registry;
 use crate::kafka::{Cluster, EventSender, ReportFeed, Start};
 use crate::observe::{Condition, Heartbeat};
+use crate::store::ReportPage;
 
 const TICK: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -81,8 +82,6 @@ impl ReportSource for Topics {
 
 pub struct Daemon {
     client: Client,
-    base: Url,
-    tokens: config::Http,
     since: Timestamp,
     cursor: Option<String>,
     /// None until the daemon has answered, and when it has stopped answering.
@@ -94,41 +93,14 @@ pub struct Daemon {
 impl Daemon {
     /// With no `cursor`, begins with the reports of `since`.
     pub fn new(
-        address: &str,
-        tokens: config::Http,
+        address: Option<&str>,
+        settings: &config::Http,
         (cursor, since): (Option<String>, Timestamp),
         heartbeat: Arc<Heartbeat>,
         runtime: Handle,
     ) -> Result<Self> {
-        let scheme = if address.contains("://") { "" } else { "http://" };
-        let base = Url::parse(&format!("{scheme}{}/", address.trim_end_matches('/'))).ok();
-        let base = base.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.context("--url must be an address such as http://localhost:7411")?;
-        let client = Client::builder().timeout(HTTP_TIMEOUT).build()?;
-        Ok(Self { client, base, tokens, since, cursor, more: None, heartbeat, runtime })
-    }
-
-    fn ask(&self, mut request: RequestBuilder, token: Option<&Secret>) -> Result<(StatusCode, Vec<u8>)> {
-        if let Some(Secret(token)) = token {
-            request = request.bearer_auth(token);
-        }
-        let answer = self.runtime.block_on(async {
-            let response = request.send().await?;
-            Ok::<_, reqwest::Error>((response.status(), response.bytes().await?.to_vec()))
-        });
-        answer.map_err(|error| {
-            anyhow!("can't reach {}: {}", self.host(), anyhow!(error.without_url()).root_cause())
-        })
-    }
-
-    fn refusal(&self, status: StatusCode, body: &[u8]) -> String {
-        let problem: serde_json::Value = json::parse(body).unwrap_or_default();
-        let cause = problem["error"].as_str().map(|cause| format!(": {cause}")).unwrap_or_default();
-        format!("{} answered {status}{cause}", self.host())
-    }
-
-    fn host(&self) -> String {
-        self.base.origin().ascii_serialization()
+        let client = Client::new(address, settings, HTTP_TIMEOUT)?;
+        Ok(Self { client, since, cursor, more: None, heartbeat, runtime })
     }
 }
 
@@ -137,29 +109,23 @@ impl ReportSource for Daemon {
         if self.more.take() == Some(false) {
             std::thread::sleep(TICK);
         }
-        let (mut url, host) = (self.base.join("v1/reports")?, self.host());
-        match &self.cursor {
-            Some(cursor) => url.query_pairs_mut().append_pair("after", cursor),
-            None => url.query_pairs_mut().append_pair("since", &self.since.to_string()),
-        };
-        let outage = match self.ask(self.client.get(url), self.tokens.read_token.as_ref()) {
-            Ok((StatusCode::OK, body)) => {
-                let page: Page<Report> =
-                    json::parse(&body).with_context(|| format!("can't read the reports of {host}"))?;
+        let since = self.since.to_string();
+        let from = self.cursor.as_deref().map_or(("since", since.as_str()), |cursor| ("after", cursor));
+        match self.runtime.block_on(self.client.get::<ReportPage<Report>>("/v1/reports", &[from])) {
+            Ok(page) => {
                 self.heartbeat.beat(Condition::Working);
                 (self.cursor, self.more) = (Some(page.next), Some(page.more));
                 return Ok(page.reports);
             }
-            Ok((status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), body)) => {
-                bail!("{}; is http.read_token the daemon's?", self.refusal(status, &body))
+            Err(error) if error.is_final() || error.status == Some(StatusCode::OK) => {
+                return Err(error.into());
             }
-            Ok((StatusCode::NOT_FOUND, _)) => {
+            Err(error) if error.status == Some(StatusCode::NOT_FOUND) => {
+                let host = self.client.name();
                 bail!("{host} has no /v1/reports; if it runs on Kafka, use --brokers in place of --url")
             }
-            Ok((status, body)) => self.refusal(status, &body),
-            Err(error) => error.to_string(),
-        };
-        self.heartbeat.stall(outage);
+            Err(outage) => self.heartbeat.stall(outage.to_string()),
+        }
         std::thread::sleep(RETRY_AFTER);
         Ok(Vec::new())
     }
@@ -169,16 +135,7 @@ impl ReportSource for Daemon {
     }
 
     fn send(&self, events: &[Event]) -> Result<()> {
-        let request = self.client.post(self.base.join("v1/events")?).json(events);
-        let (status, body) = self.ask(request, self.tokens.ingest_token.as_ref())?;
-        match status {
-            // A 400 refuses some of the events for good, and has taken the others.
-            StatusCode::OK | StatusCode::BAD_REQUEST => Ok(()),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                bail!("{}; is http.ingest_token the daemon's?", self.refusal(status, &body))
-            }
-            _ => bail!(self.refusal(status, &body)),
-        }
+        Ok(self.runtime.block_on(self.client.send_events(events)).map(drop)?)
     }
 
     fn cursor(&self) -> Option<&str> {
