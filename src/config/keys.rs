@@ -1,17 +1,17 @@
-//! What a key is. The types of `Config` are asked, so a new setting needs no entry in any list.
+//! What a key is. The schema of `Config` is asked, so a new setting needs no entry in any list.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use anyhow::Result;
-use figment::error::Kind;
-use figment::providers::Serialized;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
+use schemars::Schema;
+use schemars::generate::SchemaSettings;
 use toml::{Table, Value};
 
-use super::{Config, Secret};
-use crate::scoring::settings::document::defaults;
+use super::Config;
 
 pub const PROPERTIES: &str = "kafka.properties";
 /// In the names of the Kafka properties that hold credentials.
@@ -71,7 +71,7 @@ impl Key {
         if self.is_property() {
             return SECRET_WORDS.iter().any(|word| self.name().contains(word)) || !self.exists();
         }
-        matches!(self.objection(), Some(Kind::Message(message)) if message == Secret::EXPECTED)
+        self.schema().is_some_and(|schema| schema["writeOnly"] == true)
     }
 
     fn is_property(&self) -> bool {
@@ -86,13 +86,22 @@ impl Key {
                 Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..))
             );
         }
-        !matches!(self.objection(), Some(Kind::UnknownField(..)))
+        self.schema().is_some()
     }
 
-    /// What `Config` says to a list of lists here, which nothing takes.
-    fn objection(&self) -> Option<Kind> {
-        let trial = Serialized::defaults(self.alone(vec![Value::Array(Vec::new())].into()));
-        defaults().merge(trial).extract::<Config>().err().map(|error| error.kind)
+    /// None for a key that `Config` doesn't have.
+    fn schema(&self) -> Option<&'static serde_json::Value> {
+        static CONFIG: LazyLock<Schema> = LazyLock::new(|| {
+            let inlined = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+            inlined.into_generator().into_root_schema_for::<Config>()
+        });
+        self.0.iter().try_fold(CONFIG.as_value(), |table, step| match step {
+            Step::Entry => table.get("items"),
+            Step::Name(name) => {
+                let in_any_map = table.get("additionalProperties").filter(|schema| schema.is_object());
+                table["properties"].get(name).or(in_any_map)
+            }
+        })
     }
 }
 

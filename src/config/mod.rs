@@ -10,6 +10,7 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use layers::Layers;
@@ -22,7 +23,7 @@ use crate::scoring::models::CustomModel;
 use crate::scoring::policy::{Policy, Scope};
 use crate::scoring::settings::Scoring;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub instance: Option<String>,
@@ -44,7 +45,7 @@ pub struct Config {
     pub scoring: Scoring,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Http {
     pub listen: String,
@@ -54,11 +55,12 @@ pub struct Http {
     pub allowed_hosts: Option<String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Kafka {
     pub brokers: Option<String>,
     pub prefix: String,
+    #[schemars(with = "String")]
     pub output_format: Encoding,
     pub workers: NonZeroU16,
     pub commit_ms: u16,
@@ -70,7 +72,7 @@ pub struct Kafka {
     pub properties: BTreeMap<String, Property>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TopicNames {
     pub events: Option<String>,
@@ -79,7 +81,7 @@ pub struct TopicNames {
     pub dead_letters: Option<String>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string, a whole number, true or false")]
 pub enum Property {
     Text(String),
@@ -87,7 +89,7 @@ pub enum Property {
     Flag(bool),
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SchemaRegistry {
     /// It may hold a password.
@@ -99,7 +101,7 @@ pub struct SchemaRegistry {
     pub auto_register: bool,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClickHouse {
     pub url: Option<String>,
@@ -110,40 +112,40 @@ pub struct ClickHouse {
     pub cluster: Option<String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Standalone {
     pub path: PathBuf,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct History {
     pub retention_days: NonZeroU32,
     pub summary_retention_days: NonZeroU32,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
     pub agents: NonZeroUsize,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Log {
     pub level: String,
     pub format: LogFormat,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
     Text,
     Json,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Trigger {
     pub secret: Option<Secret>,
@@ -154,7 +156,7 @@ pub struct Trigger {
     pub route: Vec<Route>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
     #[serde(default, rename = "match")]
@@ -166,16 +168,15 @@ pub struct Route {
 }
 
 /// A setting of this type is hidden by `rotwatch config`, and left out of every error.
-#[derive(Clone)]
+#[derive(Clone, JsonSchema)]
+#[schemars(extend("writeOnly" = true))]
 pub struct Secret(pub String);
-
-impl Secret {
-    const EXPECTED: &str = "expected a string, in quotes";
-}
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        String::deserialize(from).map(Self).map_err(|_| serde::de::Error::custom(Self::EXPECTED))
+        String::deserialize(from)
+            .map(Self)
+            .map_err(|_| serde::de::Error::custom("expected a string, in quotes"))
     }
 }
 

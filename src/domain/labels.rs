@@ -7,7 +7,8 @@ use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// In order of key, with each key once.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, schemars::JsonSchema)]
+#[schemars(with = "BTreeMap<String, String>", description = "")]
 pub struct Labels(Vec<(CompactString, CompactString)>);
 
 impl Labels {

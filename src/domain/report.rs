@@ -1,8 +1,10 @@
-//! What we tell users. Names and order match `schemas/avro/report.avsc`.
+//! What we tell users. Names and order match `schemas/avro/report.avsc`, and the JSON schema is
+//! generated from these types.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::event::{Cause, Kind, Outcome, Verdict};
@@ -12,7 +14,9 @@ use crate::domain::units::{Timestamp, Tokens};
 
 pub const SCHEMA_VERSION: i32 = 1;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "rotwatch report")]
+#[schemars(description = "Later versions may add fields and words. See docs/reports.md.")]
 pub struct Report {
     pub schema_version: i32,
     pub report_id: String,
@@ -28,6 +32,7 @@ pub struct Report {
     pub labels: Labels,
     pub policy: AppliedPolicy,
     pub health_score: f64,
+    #[schemars(extend("enum" = Status::ALL))]
     pub status: Status,
     pub limiting_signal: Option<Signal>,
     pub model: ModelSummary,
@@ -53,14 +58,15 @@ impl Report {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AppliedPolicy {
     pub name: String,
+    #[schemars(extend("enum" = Mode::ALL))]
     pub mode: Mode,
     pub revision: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelSummary {
     pub name: Option<String>,
     pub profile: Option<String>,
@@ -70,7 +76,7 @@ pub struct ModelSummary {
     pub danger_zone: Tokens,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextSummary {
     pub tokens: Tokens,
     pub projected_tokens: Tokens,
@@ -81,7 +87,7 @@ pub struct ContextSummary {
     pub tokens_by_kind: BTreeMap<Kind, Tokens>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WindowSummary {
     pub llm_calls: u32,
     pub tool_calls: u32,
@@ -90,7 +96,7 @@ pub struct WindowSummary {
     pub tokens_by_tool: BTreeMap<String, Tokens>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Capacity {
     pub score: u8,
     pub retrieval_accuracy: Accuracy,
@@ -100,7 +106,7 @@ pub struct Capacity {
     pub session_length_risk: Level,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Quality {
     pub score: Option<f64>,
     pub density: Option<f64>,
@@ -110,7 +116,7 @@ pub struct Quality {
     pub coverage: Option<f64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Patterns {
     pub score: f64,
     pub lost_in_middle: Option<f64>,
@@ -122,12 +128,14 @@ pub struct Patterns {
     pub looping: Option<f64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Recommendation {
     pub id: String,
     pub action: Action,
     pub signal: Signal,
+    #[schemars(extend("enum" = Priority::ALL))]
     pub priority: Priority,
+    #[schemars(extend("enum" = Bucket::ALL))]
     pub bucket: Bucket,
     pub trigger: bool,
     pub attempt: u32,
@@ -144,7 +152,7 @@ pub struct Recommendation {
     pub tool: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Compaction {
     pub inferred: bool,
     /// The trigger before it, and the two figures that only a trigger has.
@@ -155,13 +163,13 @@ pub struct Compaction {
     pub actual_gain: f64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RecommendationResult {
     pub recommendation_id: String,
     pub result: Verdict,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionSummary {
     pub started_at: Timestamp,
     pub outcome: Option<Outcome>,

@@ -5,7 +5,7 @@ macro_rules! string_enum {
     ($(#[$meta:meta])* pub enum $name:ident { $($variants:tt)+ }) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray, schemars::JsonSchema)]
         #[serde(into = "&'static str", try_from = "String")]
         #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
         #[strum(parse_err_ty = String, parse_err_fn = Self::expected)]

@@ -4,13 +4,15 @@ use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A number of tokens. Arithmetic saturates, so no input can make it panic.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 // Avro has no unsigned numbers.
 #[serde(into = "i64", try_from = "i64")]
+#[schemars(with = "u64", description = "")]
 pub struct Tokens(pub u64);
 
 impl Tokens {
@@ -89,7 +91,8 @@ impl fmt::Display for Tokens {
 }
 
 /// Milliseconds since the Unix epoch: RFC 3339 in JSON, a number in binary formats.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(with = "String", inline, description = "", extend("format" = "date-time"))]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {

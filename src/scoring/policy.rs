@@ -1,5 +1,6 @@
 //! Which sessions have their advice enforced, and under what budget.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::labels::Labels;
@@ -7,7 +8,7 @@ use crate::domain::report::Mode;
 use crate::domain::units::{Tokens, hash};
 use crate::scoring::models;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Policy {
     pub name: String,
@@ -23,7 +24,7 @@ pub struct Policy {
 }
 
 /// Every part that is given must fit.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scope {
     #[serde(default)]

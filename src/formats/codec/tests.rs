@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::*;
@@ -64,12 +65,22 @@ fn the_json_schemas_describe_what_we_read_and_write() {
     }
     assert!(!events.is_valid(&json!({"type": "llm_call", "agent_id": "a"})));
 
-    // Closed, so that a field which the schema lacks fails too.
-    let open = include_str!("../../../schemas/json/report.schema.json");
-    let reports = validator(&open.replace(r#""required""#, r#""additionalProperties": false, "required""#));
+    let reports = validator(include_str!("../../../schemas/json/report.schema.json"));
     for report in Run::of(varied_events()).reports {
         reports.validate(&json!(report)).unwrap();
     }
+}
+
+#[test]
+fn the_published_report_schema_is_current() {
+    let settings = SchemaSettings::draft2020_12().for_serialize().with(|all| all.inline_subschemas = true);
+    let generated = format!("{:#}\n", settings.into_generator().into_root_schema_for::<Report>().as_value());
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/schemas/json/report.schema.json");
+    if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+        std::fs::write(path, &generated).unwrap();
+    }
+    let is_current = std::fs::read_to_string(path).unwrap() == generated;
+    assert!(is_current, "run: UPDATE_SCHEMAS=1 cargo test --lib report_schema");
 }
 
 #[test]

@@ -3,13 +3,12 @@
 use std::borrow::Cow;
 
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::Receipt;
 use super::otlp::{PROTOBUF, SIGNALS, Signal};
 use super::parameters::{MOST_ROWS, Parameter, Shape};
-use crate::domain::units::Timestamp;
 use crate::store::StoredReport;
 
 pub struct Document {
@@ -150,15 +149,5 @@ impl JsonSchema for StoredReport {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         let schema = published("Report", include_str!("../../../schemas/json/report.schema.json"));
         schema.try_into().expect("the schema is an object")
-    }
-}
-
-impl JsonSchema for Timestamp {
-    fn schema_name() -> Cow<'static, str> {
-        "Timestamp".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "format": "date-time"})
     }
 }

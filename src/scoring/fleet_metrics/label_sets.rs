@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::domain::report::{Signal, Status};
@@ -20,7 +21,7 @@ const TAKEN: &[&str] = &["status", "signal", "le", "quantile"];
 pub type ByStatus = [u64; Status::ALL.len()];
 pub type BySignal = [u64; Signal::ALL.len()];
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Metrics {
     #[serde(deserialize_with = "names")]

@@ -2,11 +2,12 @@
 
 pub mod document;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::units::Tokens;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scoring {
     pub window_seconds: u32,
@@ -23,7 +24,7 @@ pub struct Scoring {
     pub eviction: Eviction,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Triggers {
     pub expiry_seconds: u32,
@@ -32,7 +33,7 @@ pub struct Triggers {
     pub quick_attempts: u32,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Size {
     pub lead_calls: f64,
@@ -43,7 +44,7 @@ pub struct Size {
     pub refill_calls: u32,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UnknownModel {
     pub window: Tokens,
@@ -55,7 +56,7 @@ pub struct UnknownModel {
     pub base_accuracy: Share,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Capacity {
     pub utilization_weight: f64,
@@ -73,7 +74,7 @@ pub struct Capacity {
     pub retrieval: [f64; 3],
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Quality {
     pub density_weight: Share,
@@ -87,7 +88,7 @@ pub struct Quality {
     pub lifetime_seconds: u32,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Patterns {
     pub utilization_threshold: Share,
@@ -100,7 +101,7 @@ pub struct Patterns {
     pub persistent_errors: u32,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Headline {
     pub length: Share,
@@ -121,7 +122,7 @@ pub struct Headline {
     pub material_tokens: Tokens,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Advice {
     pub contamination: Share,
@@ -133,7 +134,7 @@ pub struct Advice {
     pub restate_share: Share,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Eviction {
     pub word_weight: Share,
@@ -180,7 +181,7 @@ impl Scoring {
 }
 
 /// A number from 0 to 1.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct Share(f64);
 
