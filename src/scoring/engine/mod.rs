@@ -2,6 +2,8 @@
 //!
 //! Nothing from here up does I/O or reads a clock: time is an argument.
 
+mod judge;
+mod report;
 mod rules;
 mod session;
 mod sessions;

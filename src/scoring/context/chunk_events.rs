@@ -1,0 +1,60 @@
+//! Adding, removing and flagging a context's chunks.
+
+use super::window::Bucket;
+use super::{Activity, Chunk, Context, Identity};
+use crate::domain::event::{Kind, NewChunk};
+use crate::domain::units::{Timestamp, Tokens, hash};
+use crate::scoring::settings::Scoring;
+
+impl Context {
+    pub(super) fn chunk(&mut self, new: &NewChunk, at: Timestamp, scoring: &Scoring) {
+        // With no description, the first task chunk says what the task is.
+        let describes_task = new.kind == Kind::Task && self.identity.topic.words.is_empty();
+        if let Some(sketch) = new.sketch.as_ref().filter(|_| describes_task) {
+            self.identity.edit().topic = sketch.topic();
+            self.rejudge(false, scoring);
+        }
+        self.add(Chunk::of(new, at, &self.identity, scoring), scoring);
+    }
+
+    pub(super) fn add(&mut self, mut chunk: Chunk, scoring: &Scoring) {
+        let Activity { size, generation, window, clock, .. } = &mut self.activity;
+        let replaced = self.chunks.find(&chunk.id);
+        if chunk.at < generation.began_at || replaced.is_some_and(|old| chunk.at < old.at) {
+            return;
+        }
+        let before = replaced.map_or(Tokens::ZERO, |old| old.tokens);
+        chunk.unlisted_before = size.projected() - self.chunks.tokens();
+        if chunk.kind == Kind::Reply {
+            chunk.unlisted_before -= chunk.tokens;
+        } else {
+            // A chunk older than the latest call is already in that call's count.
+            if chunk.at >= size.as_of {
+                size.add(chunk.tokens - before);
+                size.remove(before - chunk.tokens);
+            }
+            let counts = Bucket { added: chunk.tokens - before, ..Bucket::at(chunk.at) };
+            window.count(counts, clock.now, scoring.window_seconds);
+        }
+        let wrong = |id: &u64| self.identity.wrong.contains(id) || self.chunks.is_poisoned(*id);
+        // The same text under the same id is a resend, not a correction.
+        let still_wrong = replaced.is_some_and(|old| old.poisoned && old.is_copy_of(&chunk));
+        chunk.poisoned = still_wrong || chunk.parents.iter().any(wrong);
+        Identity::mark(&mut self.identity, hash(&chunk.id), chunk.poisoned);
+        self.chunks.push(chunk, scoring);
+    }
+
+    pub fn remove(&mut self, ids: &[String], at: Timestamp, scoring: &Scoring) {
+        let freed = self.chunks.remove_named(ids, |chunk| chunk.at <= at, scoring);
+        if at >= self.activity.size.as_of {
+            self.activity.size.remove(freed);
+        }
+    }
+
+    pub(super) fn flag(&mut self, id: &str) {
+        self.activity.generation.errors_since_flag = Some(0);
+        for tainted in self.chunks.poison(hash(id)) {
+            Identity::mark(&mut self.identity, tainted, true);
+        }
+    }
+}

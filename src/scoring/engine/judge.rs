@@ -1,0 +1,101 @@
+//! Scoring a session after an event, and deciding whether that is worth a report.
+
+use super::Rules;
+use super::session::{Session, SizeTrigger};
+use crate::domain::event::{Body, Cause, Event};
+use crate::domain::report::{Compaction, Recommendation, Report, Signal, Status};
+use crate::domain::units::round;
+use crate::scoring::advice::{Alerts, Evidence, Listed};
+use crate::scoring::context::Shrinkage;
+use crate::scoring::health::{Health, ScoringParams};
+
+impl Session {
+    pub(super) fn judge(
+        &mut self,
+        event: &Event,
+        shrunk: Option<Shrinkage>,
+        rules: &Rules,
+    ) -> Option<Box<Report>> {
+        let params = rules.params(&self.context);
+        let health = Health::of(&self.context, params);
+        let (score, cause) = (health.headline.score(), event.body.cause());
+        let compaction = shrunk.map(|shrunk| self.close_generation(shrunk, event, score));
+        let listed = self.list_advice(cause, &health, params);
+
+        let reporting = &mut self.reporting;
+        reporting.lowest_score = Some(reporting.lowest_score.map_or(score, |lowest| lowest.min(score)));
+        if !self.context.activity.size.has_just_fallen() {
+            reporting.settled_score = Some(score);
+        }
+        let always = matches!(cause, Cause::LlmCall | Cause::Compacted | Cause::SessionEnded);
+        let changed = std::mem::replace(&mut reporting.status, Status::of(score)) != Status::of(score);
+        if !(always || changed || listed.iter().any(|advice| advice.trigger)) {
+            return None;
+        }
+        let recommendations = self.recommend(&listed, &health, params);
+        let mut report = self.report(cause, &health, params, rules);
+        (report.recommendations, report.compaction) = (recommendations, compaction);
+        report.trace_id.clone_from(&event.trace_id);
+        if let Body::LlmCall(call) = &event.body {
+            report.error.clone_from(&call.error);
+        }
+        Some(report)
+    }
+
+    fn list_advice(&mut self, cause: Cause, health: &Health, params: ScoringParams) -> Vec<Listed> {
+        let Self { context, reporting, .. } = self;
+        if reporting.ended {
+            return Vec::new();
+        }
+        let findings = Evidence { context, health, params, alerts: &reporting.alerts }.findings();
+        if cause == Cause::ChunksRemoved {
+            reporting.alerts.relieve(&findings);
+        }
+        let doubtful = context.activity.size.has_just_fallen();
+        reporting.alerts.update(
+            findings,
+            context.now(),
+            reporting.sequence + 1,
+            doubtful,
+            &params.scoring.triggers,
+        )
+    }
+
+    fn recommend(
+        &mut self,
+        listed: &[Listed],
+        health: &Health,
+        params: ScoringParams,
+    ) -> Vec<Recommendation> {
+        let session = if listed.is_empty() { String::new() } else { self.id() };
+        let evidence = Evidence { context: &self.context, health, params, alerts: &self.reporting.alerts };
+        let advice = evidence.recommend(listed, &mut self.remedies, &session);
+        let is_about_size = |advice: &&Recommendation| {
+            advice.trigger && matches!(advice.signal, Signal::Overflow | Signal::Degradation)
+        };
+        if let Some(size_trigger) = advice.iter().find(is_about_size) {
+            let (id, gain) = (size_trigger.id.clone(), size_trigger.estimated_quality_gain);
+            self.reporting.size_trigger = Some(SizeTrigger { id, at: self.context.now(), gain });
+        }
+        advice
+    }
+
+    fn close_generation(&mut self, shrunk: Shrinkage, event: &Event, score: f64) -> Compaction {
+        self.reporting.alerts = Alerts::default();
+        let size_trigger = self.reporting.size_trigger.take();
+        let named = match &event.body {
+            Body::Compacted(compacted) => compacted.recommendation_id.clone(),
+            _ => None,
+        };
+        Compaction {
+            inferred: shrunk.inferred,
+            delay_seconds: size_trigger
+                .as_ref()
+                .map(|size_trigger| shrunk.at.seconds_since(size_trigger.at).max(0.0)),
+            predicted_gain: size_trigger.as_ref().map(|size_trigger| size_trigger.gain),
+            recommendation_id: named.or(size_trigger.map(|size_trigger| size_trigger.id)),
+            tokens_freed: shrunk.freed,
+            actual_gain: round(score - self.reporting.settled_score.unwrap_or(score), 1),
+        }
+    }
+}
