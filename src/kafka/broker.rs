@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use rdkafka::Offset as At;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::{Offset as At, TopicPartitionList};
 
 use super::Cluster;
-use super::clients::{LoggingContext, incoming, is_permanent, membership};
-use super::input::Input;
+use super::clients::{Context, incoming, list, offset, survive};
+use super::consumer::{GroupConsumer, QUERY_TIMEOUT, ReadFrom};
 use super::transactions::Transactions;
 use super::transport::{
     Incoming, InputBounds, Offset, Outcome, PartitionId, Polled, Position, RecordRef, Topic, Transport,
@@ -19,15 +18,13 @@ use crate::domain::units::Timestamp;
 use crate::observe::Heartbeat;
 use crate::observe::clock;
 
-/// Short, because partitions that are running wait meanwhile.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
-
 pub struct Broker {
     // Dropped in this order, so that no transaction outlives our place in the group.
     transactions: Transactions,
-    input: Input,
-    state: BaseConsumer<LoggingContext>,
-    state_topic: String,
+    input: GroupConsumer,
+    events_topic: String,
+    state: BaseConsumer<Context>,
+    state_topic: Arc<str>,
 }
 
 impl Broker {
@@ -35,18 +32,21 @@ impl Broker {
 
     /// Call it on the worker's own thread. `worker` must be unique, and is best the same after a restart.
     pub fn connect(cluster: &Cluster, worker: &str, heartbeat: Arc<Heartbeat>) -> Result<Self> {
+        let mut input = GroupConsumer::new(cluster, Self::GROUP, ReadFrom::Seek, heartbeat)?;
+        input.subscribe(&[cluster.events_topic()])?;
         Ok(Self {
             transactions: Transactions::new(
                 cluster.clone(),
                 cluster.name(&format!("{}.{worker}", Self::GROUP)),
             ),
-            input: Input::join(cluster, Self::GROUP, heartbeat)?,
+            input,
+            events_topic: cluster.events_topic(),
             state: cluster.consumer(
                 "restore",
-                LoggingContext::default(),
+                Context::with(()),
                 &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")],
             )?,
-            state_topic: cluster.topic(Topic::State),
+            state_topic: cluster.topic(Topic::State).into(),
         })
     }
 }
@@ -66,7 +66,7 @@ impl Transport for Broker {
             Position::At(offset) => At::Offset(offset),
             Position::End => At::End,
         };
-        self.input.consumer.seek(&self.input.topic, partition, to, QUERY_TIMEOUT).is_ok()
+        self.input.seek(&self.events_topic, partition, to).is_ok()
     }
 
     fn commit<'a>(
@@ -77,24 +77,24 @@ impl Transport for Broker {
         if offsets.is_empty() {
             return self.transactions.commit(records, None);
         }
-        let Some(group) = membership(&self.input.consumer) else {
+        let Some(group) = self.input.membership() else {
             return Ok(Outcome::Aborted("the consumer group has gone on without this worker".into()));
         };
         let offsets = list(
-            &self.input.topic,
+            &self.events_topic,
             offsets.iter().map(|&(partition, offset)| (partition, At::Offset(offset))),
         )?;
         self.transactions.commit(records, Some((offsets, group)))
     }
 
     fn input_bounds(&mut self, partition: PartitionId) -> Option<InputBounds> {
-        let asked = list(&self.input.topic, [(partition, At::Invalid)]).ok()?;
-        let answer = self.input.consumer.committed_offsets(asked, QUERY_TIMEOUT).ok()?;
-        answer.find_partition(&self.input.topic, partition)?.error().ok()?;
+        let asked = list(&self.events_topic, [(partition, At::Invalid)]).ok()?;
+        let answer = self.input.client.committed_offsets(asked, QUERY_TIMEOUT).ok()?;
+        answer.find_partition(&self.events_topic, partition)?.error().ok()?;
         // On the state reader's connection, where no fetch for events is waiting ahead of it.
         let (earliest, end) =
-            self.state.fetch_watermarks(&self.input.topic, partition, QUERY_TIMEOUT).ok()?;
-        Some(InputBounds { committed: offset(&answer, &self.input.topic, partition), earliest, end })
+            self.state.fetch_watermarks(&self.events_topic, partition, QUERY_TIMEOUT).ok()?;
+        Some(InputBounds { committed: offset(&answer, &self.events_topic, partition), earliest, end })
     }
 
     fn open_state(&mut self, partition: PartitionId) -> Result<()> {
@@ -111,32 +111,10 @@ impl Transport for Broker {
 
     fn poll_state(&mut self, wait: Duration) -> Result<Option<Incoming>> {
         match self.state.poll(wait).transpose() {
-            Ok(message) => Ok(message.as_ref().map(incoming)),
+            Ok(message) => {
+                Ok(message.as_ref().map(|message| incoming(message, Arc::clone(&self.state_topic))))
+            }
             Err(error) => survive(error, &self.state_topic).map(|()| None),
         }
-    }
-}
-
-/// librdkafka retries by itself whatever can be retried.
-pub fn survive(error: KafkaError, topic: &str) -> Result<()> {
-    if is_permanent(&error) {
-        bail!("can't read {topic}: {error}");
-    }
-    tracing::debug!(topic, "{error}");
-    Ok(())
-}
-
-pub fn list(topic: &str, offsets: impl IntoIterator<Item = (PartitionId, At)>) -> Result<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    offsets
-        .into_iter()
-        .try_for_each(|(partition, offset)| list.add_partition_offset(topic, partition, offset))?;
-    Ok(list)
-}
-
-pub fn offset(list: &TopicPartitionList, topic: &str, partition: PartitionId) -> Option<Offset> {
-    match list.find_partition(topic, partition)?.offset() {
-        At::Offset(offset) => Some(offset),
-        _ => None,
     }
 }

@@ -3,15 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata};
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
-use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientConfig, ClientContext, Message, Offset, Statistics, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset as At, Statistics, TopicPartitionList};
 
-use super::transport::{FORWARDED, Incoming, Polled, Topic};
+use super::transport::{FORWARDED, Incoming, Offset, PartitionId, Topic};
 use crate::config;
 use crate::domain::units::Timestamp;
 use crate::observe::Heartbeat;
@@ -128,18 +127,25 @@ impl Cluster {
     }
 }
 
-/// Keeps librdkafka's many lines about one outage out of the log, and its last word for our own.
+/// Every client's callbacks. It keeps librdkafka's many lines about one outage out of the log, and
+/// its last word for our own.
 #[derive(Default)]
-pub struct LoggingContext {
+pub struct Context<Role = ()> {
+    /// What one kind of client needs besides.
+    pub role: Role,
     last_error: Mutex<Option<String>>,
     logged: AtomicBool,
     /// Given the lag, if the client collects statistics.
-    pub heartbeat: Option<Arc<Heartbeat>>,
+    heartbeat: Option<Arc<Heartbeat>>,
 }
 
-impl LoggingContext {
-    pub fn reporting_to(heartbeat: Arc<Heartbeat>) -> Self {
-        Self { heartbeat: Some(heartbeat), ..Self::default() }
+impl<Role> Context<Role> {
+    pub fn with(role: Role) -> Self {
+        Self { role, last_error: Mutex::default(), logged: AtomicBool::default(), heartbeat: None }
+    }
+
+    pub fn reporting_to(self, heartbeat: Arc<Heartbeat>) -> Self {
+        Self { heartbeat: Some(heartbeat), ..self }
     }
 
     /// Whether a line of log has come since we last asked. A poll that meets one returns nothing.
@@ -152,7 +158,7 @@ impl LoggingContext {
     }
 }
 
-impl ClientContext for LoggingContext {
+impl<Role: Send + Sync> ClientContext for Context<Role> {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.logged.store(true, Ordering::Relaxed);
         // This is the only word we get that retention has overtaken a reader.
@@ -183,75 +189,18 @@ impl ClientContext for LoggingContext {
     }
 }
 
-impl ConsumerContext for LoggingContext {}
+impl ConsumerContext for Context {}
 
-/// Notes each rebalance for the worker to act on. Nothing slow may happen inside the callback.
-pub struct Member<Note = Mutex<Option<Result<Polled, KafkaError>>>> {
-    pub quiet: LoggingContext,
-    pub change: Note,
-}
-
-impl<Note: Default> Member<Note> {
-    pub fn new(heartbeat: Arc<Heartbeat>) -> Self {
-        Self { quiet: LoggingContext::reporting_to(heartbeat), change: Note::default() }
-    }
-}
-
-impl Member {
-    /// A poll returns straight after a rebalance, so there is never more than one.
-    pub fn take_change(&self) -> Option<Result<Polled, KafkaError>> {
-        self.change.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-}
-
-impl<Note: Send + Sync> ClientContext for Member<Note> {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.quiet.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.quiet.error(error, reason);
-    }
-
-    fn stats(&self, statistics: Statistics) {
-        self.quiet.stats(statistics);
-    }
-}
-
-impl ConsumerContext for Member {
-    fn rebalance(
-        &self,
-        consumer: &BaseConsumer<Self>,
-        kind: RDKafkaRespErr,
-        partitions: &mut TopicPartitionList,
-    ) {
-        let ids = Vec::from_iter(partitions.elements().iter().map(|element| element.partition()));
-        let change = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            // The restore says where to start. Starting at the end needs no pause, which would
-            // outlive the assignment, and no committed offset, which may be missing.
-            let at_end = if ids.is_empty() { Ok(()) } else { partitions.set_all_offsets(Offset::End) };
-            at_end.and_then(|()| consumer.incremental_assign(partitions)).map(|()| Polled::Assigned(ids))
-        } else {
-            let change = if consumer.assignment_lost() { Polled::Lost } else { Polled::Revoked(ids) };
-            consumer.incremental_unassign(partitions).map(|()| change)
-        };
-        *self.change.lock().unwrap_or_else(PoisonError::into_inner) = Some(change);
-    }
-}
-
-/// None for a member that has lost its place: it may hold an empty generation, which brokers don't check.
-pub fn membership(consumer: &BaseConsumer<impl ConsumerContext>) -> Option<ConsumerGroupMetadata> {
-    consumer.group_metadata().filter(|_| !consumer.assignment_lost())
-}
-
-pub fn incoming(message: &BorrowedMessage) -> Incoming {
+pub fn incoming(message: &BorrowedMessage, topic: Arc<str>) -> Incoming {
     Incoming {
+        topic,
         partition: message.partition(),
         offset: message.offset(),
         appended_at: match message.timestamp() {
             rdkafka::Timestamp::LogAppendTime(millis) => Some(Timestamp(millis)),
             _ => None,
         },
+        timestamp: message.timestamp().to_millis().map(Timestamp),
         key: message.key().map(<[u8]>::to_vec),
         value: super::registry::framed_value(message).map(Into::into),
         forwarded: message
@@ -287,4 +236,28 @@ pub fn is_permanent(error: &KafkaError) -> bool {
                 | NotImplemented
         )
     )
+}
+
+/// librdkafka retries by itself whatever can be retried.
+pub fn survive(error: KafkaError, topic: &str) -> Result<()> {
+    if is_permanent(&error) {
+        bail!("can't read {topic}: {error}");
+    }
+    tracing::debug!(topic, "{error}");
+    Ok(())
+}
+
+pub fn list(topic: &str, offsets: impl IntoIterator<Item = (PartitionId, At)>) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    offsets
+        .into_iter()
+        .try_for_each(|(partition, offset)| list.add_partition_offset(topic, partition, offset))?;
+    Ok(list)
+}
+
+pub fn offset(list: &TopicPartitionList, topic: &str, partition: PartitionId) -> Option<Offset> {
+    match list.find_partition(topic, partition)?.offset() {
+        At::Offset(offset) => Some(offset),
+        _ => None,
+    }
 }

@@ -9,8 +9,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset as At, TopicPartitionList};
 
-use super::broker::{list, offset, survive};
-use super::clients::{LoggingContext, incoming};
+use super::clients::{Context, incoming, list, offset, survive};
 use super::transactions::Transactions;
 use super::transport::{Incoming, Outcome, Outgoing, Topic};
 use super::{Cluster, dead_letter};
@@ -34,14 +33,14 @@ impl DeadLetter {
 
 pub struct DeadLetterReader {
     cluster: Cluster,
-    consumer: BaseConsumer<LoggingContext>,
+    consumer: BaseConsumer<Context>,
     topic: String,
 }
 
 impl DeadLetterReader {
     pub fn open(cluster: Cluster) -> Result<Self> {
         let settings = [("enable.partition.eof", "true"), ("auto.offset.reset", "earliest")];
-        let consumer = cluster.consumer(GROUP, LoggingContext::default(), &settings)?;
+        let consumer = cluster.consumer(GROUP, Context::with(()), &settings)?;
         Ok(Self { topic: cluster.topic(Topic::DeadLetters), cluster, consumer })
     }
 
@@ -81,7 +80,7 @@ impl DeadLetterReader {
                     };
                     let headers = message.headers().into_iter().flat_map(Headers::iter);
                     take(DeadLetter {
-                        record: incoming(&message),
+                        record: incoming(&message, message.topic().into()),
                         headers: headers.map(|header| (header.key.to_owned(), text(header.value))).collect(),
                         resent: Some(message.offset()) < offset(&done, &self.topic, message.partition()),
                     })?;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::error::KafkaResult;
+use rdkafka::{Offset, TopicPartitionList};
 
-use super::broker::{list, offset, survive};
-use super::clients::{LoggingContext, incoming};
-use super::registry::{Admission, Registry, SchemaWait, framed_value};
+use super::clients::{list, offset, survive};
+use super::consumer::{GroupConsumer, ReadFrom};
+use super::registry::{Admission, Registry, SchemaWait};
 use super::transactions::Transactions;
-use super::transport::{Outcome, Outgoing, Topic};
+use super::transport::{Outcome, Outgoing, Polled, Topic};
 use super::{Cluster, dead_letter};
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
@@ -45,7 +45,7 @@ struct Progress {
 }
 
 pub struct ReportFeed {
-    consumer: BaseConsumer<LoggingContext>,
+    consumer: GroupConsumer,
     topic: String,
     schema_wait: SchemaWait,
     heartbeat: Arc<Heartbeat>,
@@ -66,24 +66,18 @@ impl ReportFeed {
         start: Start,
         heartbeat: Arc<Heartbeat>,
     ) -> Result<Self> {
-        let reset = match start {
-            Start::Earliest | Start::Since(_) => "earliest",
-            Start::Latest => "latest",
+        let from = match start {
+            Start::Earliest | Start::Since(_) => ReadFrom::CommittedOrEarliest,
+            Start::Latest => ReadFrom::CommittedOrLatest,
         };
-        let settings = [
-            ("auto.offset.reset", reset),
-            ("statistics.interval.ms", "5000"),
-            ("enable.partition.eof", "true"),
-        ];
-        let consumer =
-            cluster.consumer(group, LoggingContext::reporting_to(Arc::clone(&heartbeat)), &settings)?;
+        let mut consumer = GroupConsumer::new(cluster, group, from, Arc::clone(&heartbeat))?;
         let topic = cluster.topic(Topic::Reports);
         if let Start::Since(time) = start
             && let Err(error) = skip_to(time, &consumer, &topic)
         {
             tracing::debug!("reading {topic} from its start: {error}");
         }
-        consumer.subscribe(&[&topic])?;
+        consumer.subscribe(std::slice::from_ref(&topic))?;
         let transactions = Transactions::new(cluster.clone(), cluster.name(&format!("{group}.{instance}")));
         Ok(Self {
             consumer,
@@ -106,35 +100,29 @@ impl ReportFeed {
         let (deadline, mut bytes, mut reports) = (Instant::now() + span, 0, Vec::new());
         while let Some(wait) = deadline.checked_duration_since(Instant::now()).filter(|_| bytes < BATCH_BYTES)
         {
-            let message = match self.consumer.poll(wait) {
-                Some(Ok(message)) => message,
-                Some(Err(KafkaError::PartitionEOF(partition))) => {
+            let record = match self.consumer.poll(wait)? {
+                Polled::Record(record) => record,
+                Polled::CaughtUp(partition, _) => {
                     self.progress.entry(partition).or_default().at_end = !self.schema_wait.holds(partition);
                     continue;
                 }
-                Some(Err(error)) => {
-                    survive(error, &self.topic)?;
-                    continue;
-                }
-                None => continue,
+                _ => continue,
             };
-            let (partition, value) = (message.partition(), framed_value(&message).unwrap_or_default());
+            let (partition, value) = (record.partition, record.value.as_deref().unwrap_or_default());
             let progress = self.progress.entry(partition).or_default();
             progress.at_end = false;
-            let schema = match self.schema_wait.admit(partition, message.offset(), &value) {
+            let schema = match self.schema_wait.admit(partition, record.offset, value) {
                 Admission::Admitted(schema) => schema,
                 Admission::HeldAt(offset) => {
                     (progress.next, progress.overrun) = (offset, true);
                     continue;
                 }
             };
-            (progress.next, progress.overrun) = (message.offset() + 1, false);
+            (progress.next, progress.overrun) = (record.offset + 1, false);
             bytes += value.len();
-            match codec::decode_report_with(&value, schema.as_deref()) {
-                Ok(report) => {
-                    reports.push((message.timestamp().to_millis().map_or_else(clock::now, Timestamp), report))
-                }
-                Err(cause) => self.unreadable.push(dead_letter::of(incoming(&message), &self.topic, &cause)),
+            match codec::decode_report_with(value, schema.as_deref()) {
+                Ok(report) => reports.push((record.timestamp.unwrap_or_else(clock::now), report)),
+                Err(cause) => self.unreadable.push(dead_letter::of(record, &self.topic, &cause)),
             }
         }
         Ok(reports)
@@ -145,7 +133,7 @@ impl ReportFeed {
         if self.progress.values().any(|progress| progress.overrun) {
             self.forget_lost_partitions();
         }
-        let seek = |partition, at| self.consumer.seek(&self.topic, partition, Offset::Offset(at), TIMEOUT);
+        let seek = |partition, at| self.consumer.seek(&self.topic, partition, Offset::Offset(at));
         self.schema_wait.reopen(|partition, at| seek(partition, at).is_ok());
         match self.schema_wait.obstacle() {
             Some(cause) => self.heartbeat.stall(cause),
@@ -156,7 +144,7 @@ impl ReportFeed {
     /// Returns those that are ours.
     fn forget_lost_partitions(&mut self) -> Vec<i32> {
         let Ok(assignment) = self.consumer.assignment() else { return Vec::new() };
-        let ours = Vec::from_iter(assignment.elements().iter().map(|element| element.partition()));
+        let ours = Vec::from_iter(assignment.into_iter().map(|(_, partition)| partition));
         self.progress.retain(|partition, _| ours.contains(partition));
         self.schema_wait.retain(|partition| ours.contains(&partition));
         ours
@@ -170,7 +158,8 @@ impl ReportFeed {
         for partition in ours {
             let progress = self.progress.entry(partition).or_default();
             if !progress.at_end && progress.goal.is_none() {
-                let Ok((_, end)) = self.consumer.fetch_watermarks(&self.topic, partition, TIMEOUT) else {
+                let Ok((_, end)) = self.consumer.client.fetch_watermarks(&self.topic, partition, TIMEOUT)
+                else {
                     return false;
                 };
                 progress.goal = Some(end);
@@ -200,8 +189,8 @@ impl ReportFeed {
             return Ok(0);
         }
         let committed = match self.progress.values().any(|progress| progress.overrun) {
-            true => self.consumer.commit(&self.handed_over()?, CommitMode::Sync),
-            false => self.consumer.commit_consumer_state(CommitMode::Sync),
+            true => self.consumer.client.commit(&self.handed_over()?, CommitMode::Sync),
+            false => self.consumer.client.commit_consumer_state(CommitMode::Sync),
         };
         committed.or_else(|error| survive(error, &self.topic))?;
         Ok(std::mem::take(&mut self.unreadable).len())
@@ -209,7 +198,7 @@ impl ReportFeed {
 
     /// The consumer's positions, short of the records that wait for a schema.
     fn handed_over(&self) -> Result<TopicPartitionList> {
-        let positions = self.consumer.position()?;
+        let positions = self.consumer.client.position()?;
         let ours = positions.elements().into_iter().map(|element| element.partition());
         let offsets = ours.filter_map(|partition| {
             let held = self.progress.get(&partition).filter(|progress| progress.overrun);
@@ -221,7 +210,8 @@ impl ReportFeed {
 }
 
 /// Gives the group an offset at `time` in each partition where it has none.
-fn skip_to(time: Timestamp, consumer: &BaseConsumer<LoggingContext>, topic: &str) -> KafkaResult<()> {
+fn skip_to(time: Timestamp, consumer: &GroupConsumer, topic: &str) -> KafkaResult<()> {
+    let consumer = &consumer.client;
     let (mut all, mut new) = (TopicPartitionList::new(), TopicPartitionList::new());
     let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
     for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {

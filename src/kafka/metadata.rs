@@ -6,8 +6,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 
-use super::clients::LoggingContext;
-use super::{Cluster, SetupError};
+use super::clients::Context;
+use super::{Cluster, SetupError, TopicId, topic_id};
 use crate::observe::finding::Finding;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
@@ -15,14 +15,14 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// Every method blocks.
 pub struct MetadataClient {
     /// Unlike an admin client, it can be polled for the reason that a connection failed.
-    client: BaseConsumer<LoggingContext>,
+    client: BaseConsumer<Context>,
     brokers: String,
     events_topic: String,
 }
 
 impl MetadataClient {
     pub fn new(cluster: &Cluster) -> anyhow::Result<Self> {
-        let client = cluster.client(&[], &[("statistics.interval.ms", "0")], LoggingContext::default())?;
+        let client = cluster.client(&[], &[("statistics.interval.ms", "0")], Context::with(()))?;
         Ok(Self { client, brokers: cluster.brokers.clone(), events_topic: cluster.events_topic() })
     }
 
@@ -30,6 +30,16 @@ impl MetadataClient {
     pub fn brokers(&self) -> Result<Vec<String>, SetupError> {
         let metadata = self.metadata(&self.events_topic)?;
         Ok(metadata.brokers().iter().map(|broker| format!("{}:{}", broker.host(), broker.port())).collect())
+    }
+
+    /// A topic that is deleted and made again has a new id. None if there is no such topic, or if the
+    /// brokers give no ids, as before Kafka 2.8.
+    pub fn topic_id(&self, name: &str) -> Result<Option<TopicId>, SetupError> {
+        if self.partitions(name)?.is_none() {
+            return Ok(None);
+        }
+        let id = tokio::task::block_in_place(|| topic_id::fetch(self.client.client(), name, TIMEOUT));
+        id.map_err(|error| self.unreachable(&error))
     }
 
     /// None if there is no such topic.

@@ -2,10 +2,10 @@
 
 mod broker;
 mod clients;
+mod consumer;
 pub mod dead_letter;
 mod dead_letter_reader;
 mod feed;
-mod input;
 mod metadata;
 mod normalize;
 mod outbox;
@@ -15,6 +15,7 @@ mod restore;
 mod sender;
 #[cfg(test)]
 mod simulation;
+mod topic_id;
 mod topics;
 mod transactions;
 mod transport;
@@ -27,6 +28,7 @@ pub use feed::{ReportFeed, Start};
 pub use metadata::MetadataClient;
 pub use normalize::Normalizer;
 pub use sender::EventSender;
+pub use topic_id::TopicId;
 pub use topics::SetupError;
 pub use transport::Topic;
 pub use worker::{Worker, WorkerConfig};

@@ -7,13 +7,13 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
 use super::Cluster;
-use super::clients::LoggingContext;
+use super::clients::Context;
 use crate::domain::event::Event;
 use crate::formats::codec::Encoding;
 
 #[derive(Clone)]
 pub struct EventSender {
-    producer: FutureProducer<LoggingContext>,
+    producer: FutureProducer<Context>,
     topic: String,
     encoding: Encoding,
 }
@@ -21,7 +21,7 @@ pub struct EventSender {
 impl EventSender {
     pub fn new(cluster: &Cluster, encoding: Encoding) -> Result<Self> {
         Ok(Self {
-            producer: cluster.producer(LoggingContext::default(), &[])?,
+            producer: cluster.producer(Context::with(()), &[])?,
             topic: cluster.events_topic(),
             encoding,
         })

@@ -7,7 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::Cluster;
-use super::clients::LoggingContext;
+use super::clients::Context;
 use super::metadata::{MetadataClient, TIMEOUT};
 use super::transport::Topic;
 use crate::observe::finding::{Finding, Verdict};
@@ -100,7 +100,7 @@ impl Cluster {
 
 struct Admin<'a> {
     cluster: &'a Cluster,
-    admin: AdminClient<LoggingContext>,
+    admin: AdminClient<Context>,
     link: MetadataClient,
     /// Of the events topic once it has been seen, and `kafka.partitions` until then.
     partitions: i32,
@@ -108,8 +108,7 @@ struct Admin<'a> {
 
 impl<'a> Admin<'a> {
     fn new(cluster: &'a Cluster) -> anyhow::Result<Self> {
-        let (admin, link) =
-            (cluster.client(&[], &[], LoggingContext::default())?, MetadataClient::new(cluster)?);
+        let (admin, link) = (cluster.client(&[], &[], Context::with(()))?, MetadataClient::new(cluster)?);
         Ok(Self { cluster, admin, link, partitions: cluster.settings.partitions.get().into() })
     }
 
@@ -118,7 +117,9 @@ impl<'a> Admin<'a> {
             if self.count(topic)?.is_none() {
                 self.create(topic, AdminOptions::new()).await?;
                 let partitions = self.await_listing(topic).await?;
-                tracing::info!(topic = self.cluster.topic(topic), partitions, "created");
+                let name = self.cluster.topic(topic);
+                let id = self.link.topic_id(&name)?.map(tracing::field::display);
+                tracing::info!(topic = name, partitions, id, "created");
             }
         }
         Ok(())

@@ -5,14 +5,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::clients::{LoggingContext, is_permanent};
+use super::clients::{Context, is_permanent};
 use super::transport::{Outcome, Outgoing, RecordRef, Topic};
 use super::{Cluster, dead_letter};
 
@@ -21,7 +20,7 @@ const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_micros(200);
 
-type Client = Arc<ThreadedProducer<Deliveries>>;
+type Client = Arc<ThreadedProducer<Context<Deliveries>>>;
 type Offsets = (TopicPartitionList, ConsumerGroupMetadata);
 
 pub struct Transactions {
@@ -81,7 +80,7 @@ impl Transactions {
             // A transaction often begins while the broker is still closing the last one.
             ("retry.backoff.ms", "5"),
         ];
-        let producer = Client::new(self.cluster.producer(Deliveries::default(), &settings)?);
+        let producer = Client::new(self.cluster.producer(Context::with(Deliveries::default()), &settings)?);
         Ok(producer.init_transactions(CALL_TIMEOUT).map(|()| producer))
     }
 
@@ -98,7 +97,7 @@ impl Transactions {
                 .then_some(())
                 .ok_or(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut))
         };
-        producer.context().take_failure();
+        producer.context().role.take_failure();
         for record in records {
             let textless = (!self.cluster.settings.dead_letter_text)
                 .then(|| dead_letter::without_text(record))
@@ -109,7 +108,7 @@ impl Transactions {
             );
             while let Err((error, returned)) = producer.send(record) {
                 if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
-                    return Err(producer.context().take_failure().unwrap_or(error));
+                    return Err(producer.context().role.take_failure().unwrap_or(error));
                 }
                 wait()?;
                 record = returned;
@@ -118,7 +117,7 @@ impl Transactions {
         while producer.in_flight_count() > 0 {
             wait()?;
         }
-        producer.context().take_failure().map_or(Ok(()), Err)
+        producer.context().role.take_failure().map_or(Ok(()), Err)
     }
 
     fn failure(&self, error: &KafkaError, outcome: fn(String) -> Outcome) -> Result<Outcome> {
@@ -177,7 +176,6 @@ pub fn base_record<'a>(topic: &'a str, record: RecordRef<'a>) -> BaseRecord<'a, 
 /// Keeps the first delivery that failed. The rest only follow from it.
 #[derive(Default)]
 struct Deliveries {
-    quiet: LoggingContext,
     failure: Mutex<Option<KafkaError>>,
 }
 
@@ -187,22 +185,16 @@ impl Deliveries {
     }
 }
 
-impl ClientContext for Deliveries {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.quiet.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.quiet.error(error, reason);
-    }
-}
-
-impl ProducerContext for Deliveries {
+impl ProducerContext for Context<Deliveries> {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         if let Err((error, _)) = result {
-            self.failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| error.clone());
+            self.role
+                .failure
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .get_or_insert_with(|| error.clone());
         }
     }
 }

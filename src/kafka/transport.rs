@@ -1,5 +1,6 @@
 //! All that the scoring worker needs of Kafka, so that it can also run in a simulation.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,10 +12,13 @@ pub type Offset = i64;
 
 #[derive(Debug, Clone, Default)]
 pub struct Incoming {
+    pub topic: Arc<str>,
     pub partition: PartitionId,
     pub offset: Offset,
     /// When the broker appended it, if the topic records that.
     pub appended_at: Option<Timestamp>,
+    /// Its time, whether the broker or its producer gave it.
+    pub timestamp: Option<Timestamp>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub forwarded: bool,
@@ -75,7 +79,6 @@ pub enum Polled {
     Record(Incoming),
     /// There is nothing more for now. The offset is past any transaction markers.
     CaughtUp(PartitionId, Option<Offset>),
-    /// New partitions are read from their end, until `seek` says otherwise.
     Assigned(Vec<PartitionId>),
     Revoked(Vec<PartitionId>),
     /// The group has gone on without us.
@@ -103,7 +106,7 @@ pub enum Outcome {
 pub trait Transport {
     fn now(&self) -> Timestamp;
 
-    /// The only call in which partitions come and go.
+    /// The only call in which partitions come and go. New ones are read from their end, until `seek`.
     fn poll(&mut self, wait: Duration) -> Result<Polled>;
 
     /// Returns whether it worked. If not, try again later.

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rdkafka::{Offset as At, TopicPartitionList};
 
-use super::input::TopicPartition;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, BadRecord};
 use crate::formats::otlp::{self, Encoding, Settings};
+use crate::kafka::consumer::TopicPartition;
 use crate::kafka::dead_letter;
 use crate::kafka::transport::{Incoming, Offset, Outgoing, RecordRef, Topic};
 use crate::observe::{Counter, Stats};

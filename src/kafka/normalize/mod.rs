@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Cluster;
 use super::transactions::Transactions;
-use super::transport::{Outcome, Topic};
+use super::transport::{Outcome, Polled, Topic};
 use crate::formats::otlp::Settings;
 use crate::observe::{Condition, Counter, Heartbeat, Stats};
 use batch::Batch;
@@ -113,16 +113,18 @@ impl Normalizer {
             (Batch::default(), Duration::from_millis(self.cluster.settings.commit_ms.into()));
         let mut until = Instant::now() + IDLE_STEP;
         loop {
-            let polled = input.poll(until.saturating_duration_since(Instant::now()))?;
-            // The broker checks our generation, not what we own.
-            if input.take_revocation() {
-                input.abandon(std::mem::take(&mut batch).offsets.into_keys());
-            }
-            if let Some((topic, record)) = polled.filter(|(topic, record)| input.is_in_step(topic, record)) {
-                if batch.offsets.is_empty() {
-                    until = Instant::now() + span;
+            match input.poll(until.saturating_duration_since(Instant::now()))? {
+                // The broker checks our generation, not what we own.
+                Polled::Revoked(_) | Polled::Lost => {
+                    input.abandon(std::mem::take(&mut batch).offsets.into_keys())
                 }
-                batch.take(topic, record, &self.settings);
+                Polled::Record(record) if input.is_in_step(&record) => {
+                    if batch.offsets.is_empty() {
+                        until = Instant::now() + span;
+                    }
+                    batch.take(record.topic.to_string(), record, &self.settings);
+                }
+                _ => {}
             }
             if Instant::now() >= until || batch.is_full() {
                 break;

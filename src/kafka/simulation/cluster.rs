@@ -81,7 +81,9 @@ impl Cluster {
         let record = Incoming {
             partition: place.1,
             offset: transport.len() as Offset,
+            topic: Default::default(),
             appended_at: Some(self.now),
+            timestamp: Some(self.now),
             key: record.key.map(Vec::from),
             value: record.value.map(Vec::from),
             forwarded: record.headers.iter().any(|(name, _)| *name == FORWARDED),
