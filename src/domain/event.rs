@@ -81,8 +81,20 @@ pub struct LlmCall {
     #[serde(flatten)]
     pub usage: Usage,
     pub context_window: Option<Tokens>,
+    /// The kind of error, and none of the provider's words.
     #[serde(serialize_with = "bare")]
     pub error: Option<String>,
+    /// The output that was reserved for the reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<Tokens>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finish_reason: Option<FinishReason>,
+    /// What the call cost, if the sender knows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
+    /// The limit that a refusal names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit_tokens: Option<Tokens>,
 }
 
 /// In Avro, `error` is a union of three types, which an `Option` isn't allowed to fill.
@@ -116,6 +128,8 @@ pub struct Usage {
     pub input_tokens: Tokens,
     pub cache_read_tokens: Tokens,
     pub cache_write_tokens: Tokens,
+    /// The part of `cache_write_tokens` that is kept for an hour.
+    pub cache_write_1h_tokens: Tokens,
     /// Reasoning included.
     pub output_tokens: Tokens,
     pub reasoning_tokens: Tokens,
@@ -186,6 +200,33 @@ impl Kind {
     /// Never advised away, and by default kept through a compaction.
     pub fn is_pinned(self) -> bool {
         matches!(self, Self::System | Self::Task)
+    }
+}
+
+string_enum! {
+    /// Why a reply ended. `Stop` ends the agent's turn, and `ToolCalls` carries it on.
+    pub enum FinishReason { Stop, ToolCalls, Length, ContentFilter }
+}
+
+impl FinishReason {
+    /// Takes our word or a provider's. Providers keep adding words, so an unknown one is no error.
+    pub fn from_provider(word: &str) -> Option<Self> {
+        Some(match word.to_ascii_lowercase().replace(['_', '-', ' '], "").as_str() {
+            "stop" | "endturn" | "stopsequence" | "complete" | "eos" | "eostoken" => Self::Stop,
+            "toolcalls" | "toolcall" | "tooluse" | "functioncall" | "pauseturn" => Self::ToolCalls,
+            "length" | "maxtokens" | "maxoutputtokens" | "modellength" | "modelcontextwindowexceeded" => {
+                Self::Length
+            }
+            "contentfilter"
+            | "contentfiltered"
+            | "refusal"
+            | "safety"
+            | "recitation"
+            | "blocklist"
+            | "prohibitedcontent"
+            | "guardrailintervened" => Self::ContentFilter,
+            _ => return None,
+        })
     }
 }
 

@@ -7,7 +7,9 @@ use serde_json::Value;
 use super::loose::Loose;
 use super::value::{Field, Given};
 use super::{BadRecord, usage};
-use crate::domain::event::{Body, Cause, Compacted, Event, LlmCall, NewChunk, TaskStarted, ToolCall, Usage};
+use crate::domain::event::{
+    Body, Cause, Compacted, Event, FinishReason, LlmCall, NewChunk, TaskStarted, ToolCall, Usage,
+};
 use crate::domain::limits;
 use crate::domain::units::{TextHash, Timestamp, Tokens};
 use crate::scoring::digest;
@@ -37,7 +39,7 @@ macro_rules! fields {
 fields! {
     agent_id session_id timestamp event_id parent_agent_id agent_name trace_id labels
     model call_id input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
-    context_window usage error
+    context_window usage error max_output_tokens cache_write_1h_tokens finish_reason cost_usd limit_tokens
     tool arguments arguments_hash result result_hash result_tokens
     chunk_id tokens text text_hash sketch kind relevance task_id stage_id gated modified_at
     importance source version derived_from
@@ -188,11 +190,19 @@ impl<'a> Fields<'a> {
                 input_tokens: stated.unwrap_or(given.input_tokens),
                 cache_read_tokens: self.cache_read_tokens().tokens()?.unwrap_or(given.cache_read_tokens),
                 cache_write_tokens: self.cache_write_tokens().tokens()?.unwrap_or(given.cache_write_tokens),
+                cache_write_1h_tokens: self
+                    .cache_write_1h_tokens()
+                    .tokens()?
+                    .unwrap_or(given.cache_write_1h_tokens),
                 output_tokens: self.output_tokens().tokens()?.unwrap_or(given.output_tokens),
                 reasoning_tokens: self.reasoning_tokens().tokens()?.unwrap_or(given.reasoning_tokens),
             },
             context_window: self.context_window().tokens()?.filter(|window| *window > Tokens::ZERO),
             error,
+            max_output_tokens: self.max_output_tokens().limit()?,
+            finish_reason: self.finish_reason().value.as_str().and_then(FinishReason::from_provider),
+            cost_usd: self.cost_usd().dollars()?,
+            limit_tokens: self.limit_tokens().limit()?,
         })
     }
 

@@ -65,7 +65,10 @@ pub fn decode_event(bytes: &[u8]) -> Result<Event, BadRecord> {
 /// `schema` is the one that the record names, if there is a registry to ask.
 pub fn decode_event_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Event, BadRecord> {
     match (bytes, confluent::split(bytes)) {
-        ([0xc3, 0x01, ..], _) => avro::datum::event(avro::EVENT.datum(within_limit(bytes)?)?),
+        ([0xc3, 0x01, ..], _) => {
+            let (schema, datum) = avro::EVENT_VERSIONS.split(within_limit(bytes)?)?;
+            schema.event(datum)
+        }
         (_, Some((id, datum))) => schema.ok_or_else(|| no_registry(id))?.event(within_limit(datum)?),
         (_, None) => decode_json_event(bytes),
     }
@@ -94,11 +97,13 @@ fn within_limit(bytes: &[u8]) -> Result<&[u8], BadRecord> {
 
 pub fn decode_report_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Report, BadRecord> {
     match (bytes, confluent::split(bytes), schema) {
-        ([0xc3, 0x01, ..], ..) => avro::REPORT.read(avro::REPORT.datum(bytes)?),
+        ([0xc3, 0x01, ..], ..) => {
+            let (schema, datum) = avro::REPORT_VERSIONS.split(bytes)?;
+            schema.report(datum)
+        }
         (_, Some((_, datum)), Some(schema)) => schema.report(datum),
-        // A reader that wasn't told of the registry must not lose triggers. Bytes in any other
-        // schema won't fit ours to the end, with each of its words in place.
-        (_, Some((id, datum)), None) => avro::REPORT.read(datum).map_err(|_| no_registry(id)),
+        // A reader that wasn't told of the registry must not lose triggers.
+        (_, Some((id, datum)), None) => avro::report_in_any_version(datum).ok_or_else(|| no_registry(id)),
         (_, None, _) => json::parse(bytes),
     }
 }

@@ -45,6 +45,14 @@ const INCLUDED_WRITES: &[&str] = &[
     "cache_write_tokens",
 ];
 
+/// The part of the writes that is kept for an hour.
+const HOUR_WRITES: &[&str] = &[
+    "cache_creation.ephemeral_1h_input_tokens",
+    "prompt_tokens_details.cache_creation_token_details.ephemeral_1h_input_tokens",
+    "input_token_details.ephemeral_1h_input_tokens",
+    "cache_write_1h_tokens",
+];
+
 const OUTPUT: &[&str] = &[
     "completion_tokens",
     "completionTokens",
@@ -110,6 +118,7 @@ pub fn read(usage: &Value) -> Result<Usage, BadRecord> {
         input_tokens: if is_whole { prompt } else { prompt + cached },
         cache_read_tokens: reads,
         cache_write_tokens: writes,
+        cache_write_1h_tokens: count(HOUR_WRITES)?.min(writes),
         // Some providers spell it as included and leave it out.
         output_tokens: output + thoughts + if reasoning > output { reasoning } else { Tokens::ZERO },
         reasoning_tokens: reasoning + thoughts,

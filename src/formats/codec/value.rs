@@ -99,6 +99,18 @@ impl<'a, V: Given> Field<'a, V> {
         })
     }
 
+    /// Hosts spell "no limit" as 0, -1 or "inf".
+    pub fn limit(&self) -> Read<Tokens> {
+        match number(self.value) {
+            Some(..=0.0 | f64::INFINITY) => Ok(None),
+            _ => self.tokens(),
+        }
+    }
+
+    pub fn dollars(&self) -> Read<f64> {
+        self.read("dollars, from 0 to 1,000,000", |value| number(value).filter(|n| (0.0..=1e6).contains(n)))
+    }
+
     pub fn seconds(&self) -> Read<u32> {
         self.read(format_args!("seconds, above 0 and at most {}", u32::MAX), |value| {
             let seconds = number(value).filter(|n| *n > 0.0 && *n <= f64::from(u32::MAX));

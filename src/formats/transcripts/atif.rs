@@ -291,6 +291,8 @@ fn usage(metrics: &Value) -> Result<Option<Usage>, BadRecord> {
             .unwrap_or_default(),
         output_tokens: count("metrics.completion_tokens", &metrics["completion_tokens"])?,
         reasoning_tokens: extra(["reasoning_tokens", "reasoning_output_tokens"]).unwrap_or_default(),
+        cache_write_1h_tokens: tokens(&metrics["extra"]["cache_creation"]["ephemeral_1h_input_tokens"])
+            .unwrap_or_default(),
     };
     Ok((usage.input_tokens > Tokens::ZERO).then_some(usage))
 }

@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 use serde::Serializer as _;
 use serde_json::Value;
 
-/// The single-object marker, and the fingerprint of `event.avsc`.
+/// The single-object marker, and the fingerprint of `v1/event.avsc`.
 const AVRO_HEADER: [u8; 10] = [0xc3, 0x01, 0xa4, 0x11, 0x1a, 0x5a, 0xf6, 0xff, 0xe7, 0x39];
 
 /// The schema's fields in order, and whether each is a union with null.
 static AVRO_FIELDS: LazyLock<Vec<(String, bool)>> = LazyLock::new(|| {
-    let schema: Value = serde_json::from_str(include_str!("../../../../schemas/avro/event.avsc")).unwrap();
+    let schema: Value = serde_json::from_str(include_str!("../../../../schemas/avro/v1/event.avsc")).unwrap();
     let field = |field: &Value| (field["name"].as_str().unwrap().to_owned(), field["type"].is_array());
     schema["fields"].as_array().unwrap().iter().map(field).collect()
 });

@@ -49,9 +49,9 @@ pub fn with_id<'a>(header: Option<&[u8]>, value: &'a [u8]) -> Cow<'a, [u8]> {
     // with a double may start with any byte, so more than the first must fit.
     let speaks_for_itself = || match value {
         [b'{', ..] => json::parse::<IgnoredAny>(value).is_ok(),
-        _ => [&avro::EVENT, &avro::REPORT]
+        _ => [&avro::EVENT_VERSIONS, &avro::REPORT_VERSIONS]
             .iter()
-            .any(|codec| value.starts_with(&[0xc3, 0x01]) && codec.datum(value).is_ok()),
+            .any(|versions| value.starts_with(&[0xc3, 0x01]) && versions.split(value).is_ok()),
     };
     match header.filter(|header| matches!(split(header), Some((_, [])))) {
         Some(header) if !speaks_for_itself() => [header, value].concat().into(),

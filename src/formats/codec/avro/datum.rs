@@ -1,11 +1,9 @@
-//! Reads a datum in exactly our event schema, several times as fast as a reader of any schema.
-
-use std::sync::LazyLock;
+//! Reads a datum in one of our event schemas, several times as fast as a reader of any schema.
 
 use apache_avro::Schema;
 use serde_json::Value;
 
-use super::{EVENT, invalid, nothing_follows};
+use super::{invalid, nothing_follows};
 use crate::domain::event::Event;
 use crate::formats::codec::BadRecord;
 use crate::formats::codec::fields::Fields;
@@ -31,19 +29,22 @@ struct Column {
     place: Option<usize>,
 }
 
-static COLUMNS: LazyLock<Vec<Column>> = LazyLock::new(|| {
-    let plain = |schema: &Schema| match schema {
-        Schema::Null => Type::Null,
-        Schema::Boolean => Type::Flag,
-        Schema::Long | Schema::TimestampMillis => Type::Long,
-        Schema::Double => Type::Double,
-        Schema::String => Type::Text,
-        Schema::Array(array) if *array.items == Schema::String => Type::Texts,
-        Schema::Map(map) if *map.types == Schema::String => Type::Pairs,
-        other => unreachable!("the event schema has no {other}"),
-    };
-    let Schema::Record(event) = EVENT.schema else { unreachable!("an event is a record") };
-    let columns = event.fields.iter().map(|field| Column {
+pub struct Columns(Vec<Column>);
+
+impl Columns {
+    pub fn of(schema: &Schema) -> Self {
+        let plain = |schema: &Schema| match schema {
+            Schema::Null => Type::Null,
+            Schema::Boolean => Type::Flag,
+            Schema::Long | Schema::TimestampMillis => Type::Long,
+            Schema::Double => Type::Double,
+            Schema::String => Type::Text,
+            Schema::Array(array) if *array.items == Schema::String => Type::Texts,
+            Schema::Map(map) if *map.types == Schema::String => Type::Pairs,
+            other => unreachable!("the event schema has no {other}"),
+        };
+        let Schema::Record(event) = schema else { unreachable!("an event is a record") };
+        let columns = event.fields.iter().map(|field| Column {
         types: match &field.schema {
             Schema::Union(union) => union.variants().iter().map(plain).collect(),
             only => vec![plain(only)],
@@ -51,34 +52,35 @@ static COLUMNS: LazyLock<Vec<Column>> = LazyLock::new(|| {
         optional: matches!(&field.schema, Schema::Union(union) if matches!(union.variants(), [Schema::Null, _, ..])),
         place: Fields::place(&field.name),
     });
-    columns.collect()
-});
+        Self(columns.collect())
+    }
+
+    pub fn event(&self, datum: &[u8]) -> Result<Event, BadRecord> {
+        let (mut fields, mut rest) = (Fields::default(), Rest(datum));
+        for Column { types, optional, place } in &self.0 {
+            if let (true, [0, after @ ..]) = (optional, rest.0) {
+                rest.0 = after;
+                continue;
+            }
+            let branch = if types.len() > 1 { rest.long().map_err(invalid)? } else { 0 };
+            match types.get(branch as usize).ok_or_else(|| invalid("a field has none of its types"))? {
+                Type::Null => {}
+                given => {
+                    let value = rest.value(*given).map_err(invalid)?;
+                    if let Some(place) = place {
+                        fields.set(*place, value);
+                    }
+                }
+            }
+        }
+        nothing_follows(rest.0)?;
+        fields.timed_in_millis().event()
+    }
+}
 
 type Read<T> = Result<T, &'static str>;
 
 const CUT_SHORT: &str = "it ends before it is complete";
-
-pub fn event(datum: &[u8]) -> Result<Event, BadRecord> {
-    let (mut fields, mut rest) = (Fields::default(), Rest(datum));
-    for Column { types, optional, place } in COLUMNS.iter() {
-        if let (true, [0, after @ ..]) = (optional, rest.0) {
-            rest.0 = after;
-            continue;
-        }
-        let branch = if types.len() > 1 { rest.long().map_err(invalid)? } else { 0 };
-        match types.get(branch as usize).ok_or_else(|| invalid("a field has none of its types"))? {
-            Type::Null => {}
-            given => {
-                let value = rest.value(*given).map_err(invalid)?;
-                if let Some(place) = place {
-                    fields.set(*place, value);
-                }
-            }
-        }
-    }
-    nothing_follows(rest.0)?;
-    fields.timed_in_millis().event()
-}
 
 struct Rest<'a>(&'a [u8]);
 

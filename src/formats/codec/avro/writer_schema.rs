@@ -3,6 +3,8 @@
 //! Avro's own resolution refuses a record of another name, an enum for a string and a time in
 //! other units. So a datum is turned into the JSON that means the same, and read as that is.
 
+use std::sync::LazyLock;
+
 use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::ResolvedSchema;
@@ -10,13 +12,19 @@ use apache_avro::types::Value as Avro;
 use jiff::tz::Offset;
 use serde_json::{Value, json};
 
+use super::datum::Columns;
 use crate::domain::event::Event;
 use crate::domain::report::Report;
 use crate::formats::codec::{BadRecord, avro, decode_json_event, json};
 
+static COLUMNS: LazyLock<Columns> = LazyLock::new(|| Columns::of(avro::EVENT.schema));
+static EVENT_V1: LazyLock<Schema> = LazyLock::new(|| avro::parse(avro::EVENT_SCHEMAS[1]));
+
 /// What a registry's id stands for.
 pub enum WriterSchema {
     OurEvent,
+    OurEarlierEvent(Columns),
+    /// The current version. Earlier ones are read as others' schemas are.
     OurReport,
     Other(Box<SelfContained>),
     /// JSON, whose schema we have no need of.
@@ -31,6 +39,7 @@ impl WriterSchema {
         let schema = SelfContained::parse(source, references)?;
         Ok(match schema.root() {
             root if root == avro::EVENT.schema => Self::OurEvent,
+            root if root == &*EVENT_V1 => Self::OurEarlierEvent(Columns::of(root)),
             root if root == avro::REPORT.schema => Self::OurReport,
             _ => Self::Other(schema.into()),
         })
@@ -38,7 +47,8 @@ impl WriterSchema {
 
     pub fn event(&self, datum: &[u8]) -> Result<Event, BadRecord> {
         match self {
-            Self::OurEvent => super::datum::event(datum),
+            Self::OurEvent => COLUMNS.event(datum),
+            Self::OurEarlierEvent(columns) => columns.event(datum),
             Self::OurReport => Err(BadRecord::new("it is a report, and not an event")),
             Self::Other(schema) => decode_json_event(&schema.read_whole(datum)?),
             Self::Json => decode_json_event(datum),
@@ -48,12 +58,14 @@ impl WriterSchema {
 
     pub fn report(&self, datum: &[u8]) -> Result<Report, BadRecord> {
         match self {
-            Self::OurEvent => Err(BadRecord::new("it is an event, and not a report")),
+            Self::OurEvent | Self::OurEarlierEvent(_) => {
+                Err(BadRecord::new("it is an event, and not a report"))
+            }
             Self::OurReport => avro::REPORT.read(datum),
             Self::Other(schema) => json::parse(&schema.read_whole(datum)?),
             Self::Json => json::parse(datum),
             // A registry that has lost our schema must not cost the triggers that were written in it.
-            Self::Unusable(why) => avro::REPORT.read(datum).map_err(|_| why.clone()),
+            Self::Unusable(why) => avro::report_in_any_version(datum).ok_or_else(|| why.clone()),
         }
     }
 }
