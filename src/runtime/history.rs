@@ -15,7 +15,8 @@ use crate::store::{ClickHouse, NewerSchema, STATS_INTERVAL};
 /// ClickHouse likes few, large inserts.
 const BATCH_SPAN: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long a write may hold up a stop.
+const STOP_GRACE: Duration = Duration::from_secs(2);
 
 pub struct HistoryWriter {
     pub store: ClickHouse,
@@ -47,7 +48,7 @@ impl HistoryWriter {
     async fn persist<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<bool> {
         let given_up = async {
             self.stop.cancelled().await;
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(STOP_GRACE).await;
         };
         let succeeded = async {
             while let Err(error) = attempt().await {
@@ -71,7 +72,7 @@ pub async fn keep_stats(store: ClickHouse, instance: String, stats: Arc<Stats>, 
     loop {
         let stopped = stop.run_until_cancelled(tokio::time::sleep(STATS_INTERVAL)).await.is_none();
         // A snapshot that is missed is made up by the next.
-        match tokio::time::timeout(LAST_WORDS, store.store_stats(&instance, stats.snapshot())).await {
+        match tokio::time::timeout(STOP_GRACE, store.store_stats(&instance, stats.snapshot())).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::debug!("can't store service stats: {error:#}"),
             Err(_) => tracing::debug!("can't store service stats in time"),

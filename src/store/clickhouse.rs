@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result};
 use clickhouse::{Client, Row, RowOwned, RowWrite};
 use serde::Serialize;
 
+use super::ddl::Replication;
 use super::store::{Bound, Columns, Sql};
 use super::{Call, Ddl, NewerSchema, connection};
 use crate::config;
@@ -36,6 +37,8 @@ impl ClickHouse {
             .with_database(&settings.database)
             // An insert that has returned must be on disk, since its offsets are committed next.
             .with_setting("async_insert", "0")
+            // On most replicas too. Tables that aren't replicated take no notice.
+            .with_setting("insert_quorum", "auto")
             // A long backlog spans many days.
             .with_setting("max_partitions_per_insert_block", "0");
         Ok(Some(Self { origin, server, client, ddl: Ddl::new(settings) }))
@@ -44,6 +47,11 @@ impl ClickHouse {
     /// The server's own version.
     pub async fn release(&self) -> Result<String> {
         Ok(self.server.query("SELECT version()").fetch_one().await?)
+    }
+
+    /// The free bytes on the server's default disk.
+    pub async fn free_space(&self) -> Result<u64> {
+        Ok(self.server.query("SELECT filesystemAvailable()").fetch_one().await?)
     }
 
     /// The last migration that has run, or 0. It fails if a later release has been here.
@@ -72,28 +80,54 @@ impl ClickHouse {
                 self.server.query_raw(&self.ddl.create_database()).execute().await?;
             }
             let found = self.version().await?;
+            let ddl = Ddl { replication: self.replication().await?, ..self.ddl.clone() };
             if found == 0 {
-                self.client.query_raw(&self.ddl.create_ledger()).execute().await?;
+                self.client.query_raw(&ddl.create_ledger()).execute().await?;
             }
             for version in found + 1..=Ddl::VERSION {
-                for statement in self.ddl.migration(version) {
+                for statement in ddl.migration(version) {
                     let done = self.client.query_raw(&statement).execute().await;
                     done.with_context(|| format!("migration {version}"))?;
                 }
                 tracing::info!(database, version, "migrated ClickHouse");
             }
-            self.retain(retention).await
+            self.retain(&ddl, retention).await
         })
         .await
     }
 
+    /// What the database allows, since an administrator may have made it with any engine.
+    async fn replication(&self) -> Result<Replication> {
+        let Ddl { database, cluster: Some(cluster), .. } = &self.ddl else { return Ok(Replication::None) };
+        let engine = async |query| self.server.query(query).bind(database).fetch_optional::<String>().await;
+        if engine("SELECT engine FROM system.databases WHERE name = ?").await?.as_deref()
+            == Some("Replicated")
+        {
+            return Ok(Replication::ByDatabase);
+        }
+        let ledger = "SELECT engine FROM system.tables WHERE database = ? AND name = 'schema_migrations'";
+        let obstacle = match engine(ledger).await? {
+            Some(engine) if engine.starts_with("Replicated") => return Ok(Replication::OnCluster),
+            Some(_) => "its tables were made without clickhouse.cluster",
+            None => {
+                let hosts = self.server.query("SELECT count() FROM system.clusters WHERE cluster = ?");
+                if hosts.bind(cluster).fetch_one::<u64>().await? > 1 {
+                    return Ok(Replication::OnCluster);
+                }
+                "the server knows no other host in clickhouse.cluster"
+            }
+        };
+        tracing::warn!(database, cluster, "history isn't replicated: {obstacle}");
+        Ok(Replication::None)
+    }
+
     /// Changing a TTL reads every part, so it is left alone when it is right.
-    async fn retain(&self, retention: config::History) -> Result<()> {
+    async fn retain(&self, ddl: &Ddl, retention: config::History) -> Result<()> {
         for (table, ttl) in Ddl::lifetimes(retention) {
             let query =
                 self.client.query("SELECT engine_full FROM system.tables WHERE database = ? AND name = ?");
             if !query.bind(&self.ddl.database).bind(table).fetch_one::<String>().await?.contains(&ttl) {
-                let alter = self.client.query(&format!("ALTER TABLE {table} MODIFY {ttl}"));
+                let alter = self.client.query(&ddl.set_lifetime(table, &ttl));
                 alter.with_setting("alter_sync", "0").execute().await?;
             }
         }

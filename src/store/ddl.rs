@@ -3,23 +3,39 @@
 use crate::config;
 
 /// Append only: one that has been released never changes.
-const MIGRATIONS: &[&str] = &[include_str!("../../schemas/clickhouse/0001_history.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../schemas/clickhouse/0001_history.sql"),
+    include_str!("../../schemas/clickhouse/0002_upgrade.sql"),
+];
 
 const REPORT_TABLES: &[&str] = &["report_log", "agent_log", "mcp_log"];
 const SUMMARY_TABLES: &[&str] =
     &["trigger_log", "result_log", "compaction_log", "session_log", "tool_log", "stats_log"];
 
+/// How the tables come to be on every replica.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Replication {
+    None,
+    /// A database with the `Replicated` engine passes each statement on by itself.
+    ByDatabase,
+    /// In any other database, each statement must name the cluster.
+    OnCluster,
+}
+
 #[derive(Clone)]
 pub struct Ddl {
     pub(super) database: String,
-    cluster: Option<String>,
+    pub(super) cluster: Option<String>,
+    pub(super) replication: Replication,
 }
 
 impl Ddl {
     pub const VERSION: usize = MIGRATIONS.len();
 
     pub fn new(settings: &config::ClickHouse) -> Self {
-        Self { database: settings.database.clone(), cluster: settings.cluster.clone() }
+        let replication =
+            if settings.cluster.is_some() { Replication::ByDatabase } else { Replication::None };
+        Self { database: settings.database.clone(), cluster: settings.cluster.clone(), replication }
     }
 
     /// All that a new database needs, in order.
@@ -27,12 +43,10 @@ impl Ddl {
         let start =
             [self.create_database(), format!("USE {}", quoted(&self.database, '`')), self.create_ledger()];
         let migrations = (1..=Self::VERSION).flat_map(|version| self.migration(version));
-        let lifetimes =
-            Self::lifetimes(retention).map(|(table, ttl)| format!("ALTER TABLE {table} MODIFY {ttl}"));
+        let lifetimes = Self::lifetimes(retention).map(|(table, ttl)| self.set_lifetime(table, &ttl));
         start.into_iter().chain(migrations).chain(lifetimes).collect()
     }
 
-    /// A replicated database passes later statements on to its replicas by itself.
     pub(super) fn create_database(&self) -> String {
         let replication = self.cluster.as_ref().map(|cluster| {
             let path = quoted(&format!("/clickhouse/databases/{}", self.database), '\'');
@@ -49,7 +63,7 @@ impl Ddl {
     }
 
     pub(super) fn create_ledger(&self) -> String {
-        self.with_engine(
+        self.replicated(
             "CREATE TABLE IF NOT EXISTS schema_migrations (version UInt32, applied_at DateTime DEFAULT now()) \
              ENGINE = ReplacingMergeTree ORDER BY version",
         )
@@ -59,7 +73,7 @@ impl Ddl {
     pub(super) fn migration(&self, version: usize) -> Vec<String> {
         let statements = MIGRATIONS[version - 1].split(";\n").map(str::trim).filter(|text| !text.is_empty());
         let record = format!("INSERT INTO schema_migrations (version) SELECT {version}");
-        statements.map(|statement| self.with_engine(statement)).chain([record]).collect()
+        statements.map(|statement| self.replicated(statement)).chain([record]).collect()
     }
 
     /// Each table's TTL clause, spelled as ClickHouse prints it.
@@ -72,14 +86,49 @@ impl Ddl {
         all.map(|(table, days)| (table, format!("TTL toDateTime(recorded_at) + toIntervalDay({days})")))
     }
 
-    fn with_engine(&self, statement: &str) -> String {
-        match self.cluster {
-            Some(_) => statement.replace("ENGINE = ", "ENGINE = Replicated"),
-            None => statement.to_owned(),
-        }
+    pub(super) fn set_lifetime(&self, table: &str, ttl: &str) -> String {
+        self.replicated(&format!("ALTER TABLE {table} MODIFY {ttl}"))
     }
+
+    fn replicated(&self, statement: &str) -> String {
+        if self.replication == Replication::None {
+            return statement.to_owned();
+        }
+        let mut statement = statement.replace("ENGINE = ", "ENGINE = Replicated");
+        if let (Replication::OnCluster, Some(cluster), Some(at)) =
+            (self.replication, &self.cluster, end_of_name(&statement))
+        {
+            statement.insert_str(at, &format!(" ON CLUSTER {}", quoted(cluster, '`')));
+        }
+        statement
+    }
+}
+
+/// Where the name of the table or view ends, in a statement that makes, changes or drops one.
+fn end_of_name(statement: &str) -> Option<usize> {
+    let mut words = statement.lines().filter(|line| !line.starts_with("--")).flat_map(str::split_whitespace);
+    words.find(|word| ["TABLE", "VIEW"].contains(word))?;
+    let name = words.find(|word| !["IF", "NOT", "EXISTS"].contains(word))?;
+    Some(name.as_ptr().addr() - statement.as_ptr().addr() + name.len())
 }
 
 fn quoted(text: &str, quote: char) -> String {
     format!("{quote}{}{quote}", text.replace('\\', "\\\\").replace(quote, &format!("\\{quote}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn in_an_ordinary_database_every_definition_names_the_cluster_after_its_table() {
+        let ddl =
+            Ddl { database: "d".into(), cluster: Some("main".into()), replication: Replication::OnCluster };
+        assert!(ddl.create_ledger().contains("EXISTS schema_migrations ON CLUSTER `main` (version"));
+        assert_eq!(ddl.set_lifetime("t", "TTL x"), "ALTER TABLE t ON CLUSTER `main` MODIFY TTL x");
+        assert!(ddl.migration(1)[1].contains("VIEW IF NOT EXISTS reports ON CLUSTER `main` AS"));
+        for statement in (1..=Ddl::VERSION).flat_map(|version| ddl.migration(version)) {
+            assert_ne!(statement.contains("INSERT INTO"), statement.contains(" ON CLUSTER "), "{statement}");
+        }
+    }
 }

@@ -16,11 +16,15 @@ use crate::observe::Snapshot;
 use crate::scoring::engine::{Restore, StateRecord};
 
 const FILE: FileKind = FileKind {
-    application_id: i32::from_be_bytes(*b"rotw"),
-    migrations: &[concat!(
-        include_str!("../../schemas/sqlite/0001_history.sql"),
-        include_str!("../../schemas/sqlite/0001_mcp.sql")
-    )],
+    application_id: *b"rotw",
+    migrations: &[
+        concat!(
+            include_str!("../../schemas/sqlite/0001_history.sql"),
+            include_str!("../../schemas/sqlite/0001_mcp.sql")
+        ),
+        include_str!("../../schemas/sqlite/0002_upgrade.sql"),
+    ],
+    known_tables: &[],
     refusal: "it is another program's database; set standalone.path",
 };
 /// Rows pruned at a time, so that events never wait long.
@@ -51,9 +55,7 @@ impl Database {
             }
             other => other?,
         }
-        let mut connection = Connection::open(path)?;
-        FILE.prepare(&mut connection)?;
-        Ok(Self { connection, _lock: lock })
+        Ok(Self { connection: FILE.open(path)?, _lock: lock })
     }
 
     /// The schema version of a file that `open` would take, or None if it would make one. Changes nothing.
@@ -70,6 +72,13 @@ impl Database {
         let flags =
             if has_log { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
         FILE.version(&Connection::open_with_flags(path, flags)?).map(Some)
+    }
+
+    /// The bytes that the file can grow by.
+    pub fn free_space(path: &Path) -> Result<u64> {
+        let folder = std::path::absolute(path)?.with_file_name("");
+        let disk = rustix::fs::statvfs(if path.exists() { path } else { &folder })?;
+        Ok(disk.f_bavail * disk.f_frsize)
     }
 
     /// Whether a daemon has the file.

@@ -5,12 +5,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context as _, Result};
 use rusqlite::types::{Value as SqlValue, ValueRef};
-use rusqlite::{Connection, TransactionBehavior, params, params_from_iter};
+use rusqlite::{Connection, params, params_from_iter};
 use serde_json::Value;
 
-use super::Call;
 use super::store::{Bound, Columns, Sql};
+use super::{Call, FileKind};
 use crate::domain::units::Timestamp;
+
+const CALLS_FILE: FileKind = FileKind {
+    application_id: *b"rotM",
+    migrations: &[include_str!("../../schemas/sqlite/0001_mcp.sql")],
+    // Our first release's, and context-rot-detection's.
+    known_tables: &[("mcp_log", 1), ("health_checks", 0)],
+    refusal: "it isn't a file of `rotwatch mcp`; name another",
+};
 
 #[derive(Clone)]
 pub struct SqliteReader(Arc<Mutex<Connection>>);
@@ -24,15 +32,12 @@ impl SqliteReader {
     /// A file of MCP calls alone, which any number of processes may share.
     pub fn for_calls(path: &Path) -> Result<Self> {
         let mut connection = Connection::open(path)?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let has = |table| transaction.table_exists(None, table);
-        if !has("mcp_log")? {
-            transaction.execute_batch(include_str!("../../schemas/sqlite/0001_mcp.sql"))?;
-            if has("health_checks")? && has("service_calls")? {
+        CALLS_FILE.migrate(&mut connection, |transaction| {
+            if transaction.table_exists(None, "service_calls")? {
                 transaction.execute_batch(include_str!("../../schemas/sqlite/import_health_history.sql"))?;
             }
-        }
-        transaction.commit()?;
+            Ok(())
+        })?;
         Ok(Self(Arc::new(connection.into())))
     }
 

@@ -76,10 +76,25 @@ fn the_printed_schema_makes_what_the_daemon_makes() {
         )
     };
     assert_eq!(tables(&by_hand), tables(&by_daemon));
-    assert_eq!(by_hand.sql("SELECT version FROM schema_migrations"), ["1"]);
+    assert_eq!(by_hand.sql("SELECT version FROM schema_migrations ORDER BY version"), ["1", "2"]);
     let immortal = "SELECT name FROM system.tables WHERE database = currentDatabase() \
                     AND engine LIKE '%MergeTree' AND engine_full NOT LIKE '%TTL %'";
     assert_eq!(by_hand.sql(immortal), ["schema_migrations"]);
+    let unflushed = immortal.replace("TTL ", "fsync_after_insert = 1");
+    assert_eq!(by_hand.sql(&unflushed), ["schema_migrations"]);
+}
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn with_a_cluster_a_database_that_an_administrator_made_is_migrated() {
+    let deployment = Deployment::new();
+    let server = Deployment { name: "default".into(), ..deployment.clone() };
+    server.sql(&format!("CREATE DATABASE {}", deployment.name));
+    let daemon =
+        Daemon::spawn(deployment.rotwatch("serve").env("ROTWATCH_CLICKHOUSE__CLUSTER", "main")).ready();
+    deployment.send(r#"{"type": "llm_call", "agent_id": "a", "input_tokens": 5}"#);
+    assert_eq!(deployment.await_history(1).len(), 1);
+    assert_contains(&daemon.log(), "history isn't replicated");
 }
 
 #[test]

@@ -238,7 +238,7 @@ fn instances_migrate_at_once_and_retention_follows_its_setting() {
         deployment.sql("SELECT engine_full FROM system.tables WHERE database = currentDatabase() AND name = 'report_log'").concat()
     };
     ["30"; 4].map(historian).map(Daemon::ready).into_iter().for_each(Daemon::stop);
-    assert_eq!(deployment.sql("SELECT version FROM schema_migrations FINAL"), ["1"]);
+    assert_eq!(deployment.sql("SELECT version FROM schema_migrations FINAL ORDER BY version"), ["1", "2"]);
     assert_contains(&ttl(), "toIntervalDay(30)");
 
     deployment.sql("INSERT INTO report_log (recorded_at, report_id) SELECT now() - toIntervalDay(age), toString(age) FROM (SELECT arrayJoin([1, 10]) AS age)");

@@ -7,25 +7,23 @@ use rusqlite::Connection;
 
 use crate::domain::event::Event;
 use crate::formats::codec::{self, json};
-use crate::store::local_db::Layout;
+use crate::store::FileKind;
 
-const LAYOUT: Layout = Layout {
-    command: "rotwatch send --follow",
-    // "rotF"
-    application_id: 0x726f_7446,
+const FILE: FileKind = FileKind {
+    application_id: *b"rotF",
     migrations: &["
         CREATE TABLE taken (key INTEGER PRIMARY KEY) STRICT;
         CREATE TABLE outbox (position INTEGER PRIMARY KEY, event TEXT NOT NULL) STRICT;
     "],
-    if_foreign: "move it away",
-    if_busy: "it is following the same path to the same place",
+    known_tables: &[],
+    refusal: "it isn't a file of `rotwatch send`; move it away",
 };
 
 pub struct Store(Connection);
 
 impl Store {
     pub fn open(path: &Path) -> Result<Self> {
-        LAYOUT.open(path).map(Self)
+        FILE.open_exclusive(path, "it is following the same path to the same place").map(Self)
     }
 
     /// Until `commit`, a crash undoes whatever is taken.

@@ -1,18 +1,13 @@
 //! A command that gets the report on standard input. No shell is involved, and no argument varies.
 
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, Command};
 
 use super::delivery::{Call, Failure, Outcome};
-
-const GLANCE: Duration = Duration::from_millis(10);
 
 pub struct Program {
     name: String,
@@ -24,18 +19,9 @@ impl Program {
     /// Fails now if the program is missing, not when an agent first needs it.
     pub fn new(words: &[String], timeout: Duration) -> Result<Self> {
         let (name, arguments) = words.split_first().context("a command can't be empty")?;
-        let search = std::env::var_os("PATH").unwrap_or_default();
-        let folders = match name.contains('/') {
-            true => vec![PathBuf::new()],
-            false => std::env::split_paths(&search).collect(),
-        };
-        let runs = |path: &Path| {
-            path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
-        ensure!(
-            folders.iter().any(|folder| runs(&folder.join(name))),
-            "{name:?} isn't a program that can be run; no shell is used, so give each argument as its own word"
-        );
+        which::which(name).ok().with_context(|| {
+            format!("{name:?} isn't a program that can be run; no shell is used, so give each argument as its own word")
+        })?;
         Ok(Self { name: name.clone(), arguments: arguments.to_vec(), timeout })
     }
 
@@ -47,21 +33,15 @@ impl Program {
             doubtful,
         };
         let mut child = self.spawn(call).map_err(|error| failure(format!("can't start: {error}"), false))?;
-        let ended = async {
-            loop {
-                match child.try_wait().transpose() {
-                    Some(status) => return status,
-                    None => tokio::time::sleep(GLANCE).await,
-                }
-            }
-        };
-        match tokio::time::timeout(self.timeout, ended).await {
+        match tokio::time::timeout(self.timeout, child.wait()).await {
             Ok(Ok(status)) if status.success() => Ok(()),
             Ok(Ok(status)) => Err(failure(format!("ended with {status}"), status.code().is_none())),
             Ok(Err(error)) => Err(failure(format!("was lost: {error}"), true)),
             Err(_) => {
-                _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-                tokio::task::spawn_blocking(move || child.wait());
+                if let Some(group) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+                    // It fails only if the group has ended meanwhile.
+                    _ = kill_process_group(group, Signal::KILL);
+                }
                 Err(failure(format!("was killed after {} s", self.timeout.as_secs()), true))
             }
         }

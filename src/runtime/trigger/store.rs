@@ -7,18 +7,16 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::scheduler::{Memory, Scheduler};
 use crate::formats::codec::json;
-use crate::store::local_db::Layout;
+use crate::store::FileKind;
 
-const LAYOUT: Layout = Layout {
-    command: "rotwatch trigger",
-    // "rotT"
-    application_id: 0x726f_7454,
+const FILE: FileKind = FileKind {
+    application_id: *b"rotT",
     migrations: &["
     CREATE TABLE sessions (name TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
     CREATE TABLE progress (id INTEGER PRIMARY KEY CHECK (id = 1), cursor TEXT, calls TEXT NOT NULL) STRICT;
 "],
-    if_foreign: "name another with --db",
-    if_busy: "stop that one, or give this one its own --name",
+    known_tables: &[],
+    refusal: "it isn't a file of `rotwatch trigger`; name another with --db",
 };
 
 pub struct Store(Connection);
@@ -26,7 +24,8 @@ pub struct Store(Connection);
 impl Store {
     /// With no `path`, nothing outlives the process.
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        LAYOUT.open(path.unwrap_or(Path::new(":memory:"))).map(Self)
+        let path = path.unwrap_or(Path::new(":memory:"));
+        FILE.open_exclusive(path, "stop that one, or give this one its own --name").map(Self)
     }
 
     /// Also gives the place reached in a standalone daemon's reports.

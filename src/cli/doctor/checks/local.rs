@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 
-use super::Setup;
+use super::{Setup, disk};
 use crate::http::api::Access;
 use crate::observe::finding::Finding;
 use crate::runtime::daemon::Role;
@@ -62,7 +62,9 @@ pub fn file(setup: &Setup) -> Vec<Finding> {
         return Vec::new();
     }
     let name = path.display();
-    vec![match Database::examine(path).with_context(|| format!("can't use {name}")) {
+    // A folder that can't be measured can't be used either, which the other finding says.
+    let room = Database::free_space(path).map(|free| disk::room(&name.to_string(), free));
+    let file = match Database::examine(path).with_context(|| format!("can't use {name}")) {
         Ok(_) if Database::is_open(path) && !is_running(setup) => Finding::problem(
             format!("another rotwatch has {name} open"),
             "stop that one, or set standalone.path",
@@ -72,7 +74,8 @@ pub fn file(setup: &Setup) -> Vec<Finding> {
         Err(error) => {
             Finding::of(error, "set standalone.path to a file of its own, in a folder that it may write to")
         }
-    }]
+    };
+    room.into_iter().chain([file]).collect()
 }
 
 fn address(setup: &Setup) -> Option<SocketAddr> {

@@ -1,5 +1,6 @@
 //! Finds what would stop `serve`, and says how to mend it. No check changes anything.
 
+mod disk;
 mod local;
 mod servers;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 
-use super::Setup;
+use super::{Setup, disk};
 use crate::kafka::registry::Registry;
 use crate::kafka::{Cluster, MetadataClient, SetupError, Topic};
 use crate::observe::finding::Finding;
@@ -94,6 +94,9 @@ pub fn clickhouse(setup: &Setup) -> Vec<Finding> {
         findings.push(Finding::ok(format!("connected to ClickHouse {release} at {}", store.origin)));
         if setup.has(Role::Api) || setup.has(Role::History) {
             findings.push(schema(setup, store.version().await)?);
+        }
+        if setup.has(Role::History) {
+            findings.push(disk::room("ClickHouse", store.free_space().await?));
         }
         anyhow::Ok(())
     };
