@@ -143,6 +143,8 @@ pub struct ToolCall {
     pub result_tokens: Tokens,
     pub arguments_hash: Option<TextHash>,
     pub result_hash: Option<TextHash>,
+    /// Of the result without its timings and random ids, if it has any.
+    pub outcome_hash: Option<TextHash>,
     /// The file, or the part of one, that the result is a copy of.
     pub source: Option<TextHash>,
     pub sketch: Option<Sketch>,

@@ -40,7 +40,7 @@ fields! {
     agent_id session_id timestamp event_id parent_agent_id agent_name trace_id labels
     model call_id input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
     context_window usage error max_output_tokens cache_write_1h_tokens finish_reason cost_usd limit_tokens
-    tool arguments arguments_hash result result_hash result_tokens
+    tool arguments arguments_hash result result_hash outcome_hash result_tokens
     chunk_id tokens text text_hash sketch kind relevance task_id stage_id gated modified_at
     importance source version derived_from
     chunk_ids description lifetime_seconds tokens_after kept_chunk_ids recommendation_id outcome
@@ -218,6 +218,7 @@ impl<'a> Fields<'a> {
             result_tokens: self.result_tokens().tokens()?.unwrap_or(digested.result_tokens),
             arguments_hash: digested.arguments_hash.or(hashed(self.arguments_hash())),
             result_hash: digested.result_hash.or(hashed(self.result_hash())),
+            outcome_hash: digested.outcome_hash.or(hashed(self.outcome_hash())),
             source: hashed(self.source()).or(digested.source),
             sketch: self.sketch().parsed()?.or(digested.sketch),
             tool: digested.tool,

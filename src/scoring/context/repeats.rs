@@ -1,4 +1,4 @@
-//! Tool calls that come round again with the same arguments and the same results.
+//! Tool calls that come round again with the same arguments and the same results, timings and random ids aside.
 
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub struct Cycle {
 impl Repeats {
     pub(super) fn record(&mut self, call: &ToolCall) {
         // Two successes are the same only if both parts are. For a failure, either will do.
-        let parts = [call.arguments_hash, call.result_hash];
+        let parts = [call.arguments_hash, call.result_hash.map(|exact| call.outcome_hash.unwrap_or(exact))];
         if parts.iter().flatten().count() < if call.error { 1 } else { 2 } {
             *self = Self::default();
             return;

@@ -1,6 +1,7 @@
 //! The one place where text becomes sizes, hashes and sketches.
 
 mod reads;
+mod repeats;
 mod scan;
 mod stems;
 mod terms;
@@ -54,12 +55,9 @@ pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) 
     arguments.inspect(|arguments| gather_strings(arguments, &mut said));
     ToolCall {
         result_tokens: result.map(estimate).unwrap_or_default(),
-        arguments_hash: arguments.map(|arguments| match arguments {
-            Value::String(text) => TextHash::of(text),
-            // Keys are printed in order, so their order in the event doesn't matter.
-            other => TextHash::of(&other.to_string()),
-        }),
+        arguments_hash: arguments.map(repeats::arguments_hash),
         result_hash: result.map(TextHash::of),
+        outcome_hash: result.and_then(repeats::outcome_hash),
         source: arguments
             .filter(|_| !result.is_some_and(reads::points_back))
             .and_then(|arguments| reads::source(&tool, arguments))

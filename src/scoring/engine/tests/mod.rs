@@ -2,6 +2,7 @@
 
 mod headline;
 mod lenses;
+mod loops;
 mod random;
 mod size;
 mod storage;
