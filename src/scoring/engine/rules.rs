@@ -69,7 +69,7 @@ impl Rules {
         };
         let fallback = Policy { name: "default".into(), ..Policy::default() };
         let policies = policies.into_iter().chain([fallback]).map(revised).collect();
-        let models = Models::new(models, scoring.unknown_model.clone())?;
+        let models = Models::new(models, scoring.unknown_model.clone(), scoring.catalog.as_deref())?;
         Ok(Self { scoring, models, sources: Arc::default(), policies })
     }
 

@@ -1,7 +1,8 @@
-//! From a model's name to its window and its curve.
+//! From a model's name to its window, its curve and its prices.
 
 mod catalog;
 mod name;
+pub mod prices;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -14,7 +15,8 @@ use crate::domain::event::LlmCall;
 use crate::domain::report::WindowSource;
 use crate::domain::units::Tokens;
 use crate::scoring::settings::{Share, UnknownModel};
-use catalog::Profile;
+use catalog::{Catalog, Profile};
+use prices::Prices;
 
 /// Bounds the memory that a flood of made-up names can take.
 const REMEMBERED_NAMES: usize = 4096;
@@ -65,6 +67,9 @@ pub struct Model {
     pub profile: Option<&'static str>,
     pub window: Tokens,
     pub source: WindowSource,
+    /// Whether the model's output has a limit of its own, and so takes nothing from the window.
+    #[expect(dead_code, reason = "no limit allows for reserved output yet")]
+    pub input_limit: bool,
     pub curve: Curve,
 }
 
@@ -81,13 +86,17 @@ pub struct Curve {
 }
 
 /// What a name alone tells us.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 struct Known {
     custom: Option<usize>,
     listing: Option<catalog::Listing>,
+    /// For a model that isn't listed, the one before it in its line.
+    predecessor: Option<catalog::Listing>,
+    prices: Option<Arc<Prices>>,
 }
 
 pub struct Models {
+    catalog: Catalog,
     custom: Vec<CustomModel>,
     unknown: UnknownModel,
     known: Mutex<HashMap<String, Known>>,
@@ -101,9 +110,17 @@ pub fn same(a: &str, b: &str) -> bool {
 }
 
 impl Models {
-    pub fn new(custom: Vec<CustomModel>, unknown: UnknownModel) -> Result<Self, String> {
-        custom.iter().try_for_each(CustomModel::check)?;
-        Ok(Self { custom, unknown, known: Mutex::default(), hub: None, window_flag: None })
+    /// `newer` is the text of a catalog to use before the built-in one.
+    pub fn new(custom: Vec<CustomModel>, unknown: UnknownModel, newer: Option<&str>) -> Result<Self, String> {
+        let catalog = Catalog::with(newer).map_err(|why| format!("scoring.catalog is {why}"))?;
+        custom.iter().try_for_each(|model| model.check(&catalog))?;
+        Ok(Self { catalog, custom, unknown, known: Mutex::default(), hub: None, window_flag: None })
+    }
+
+    /// The list prices of a model, or of the one that it is `same_as`.
+    #[expect(dead_code, reason = "no call is priced yet")]
+    pub fn prices(&self, name: &str) -> Option<Arc<Prices>> {
+        self.know(name).prices
     }
 
     /// The clues after `call`, if it changes them.
@@ -152,6 +169,7 @@ impl Models {
             (custom.and_then(|custom| custom.context_window), WindowSource::Config),
             (known.listing.map(|listing| Tokens(listing.window)), WindowSource::Catalog),
             (clues.hub_window, WindowSource::Hub),
+            (known.predecessor.map(|listing| Tokens(listing.window)), WindowSource::Assumed),
         ];
         let first = candidates.into_iter().find_map(|(window, source)| Some((window?, source)));
         let (mut window, mut source) = first.unwrap_or((self.unknown.window, WindowSource::Assumed));
@@ -166,6 +184,7 @@ impl Models {
             profile: profile.map(|profile| profile.name.as_str()),
             window,
             source,
+            input_limit: known.listing.or(known.predecessor).is_some_and(|listing| listing.input_limit),
             curve: self.curve(window, source, profile, custom),
         }
     }
@@ -220,23 +239,26 @@ impl Models {
     fn know(&self, name: &str) -> Known {
         let mut remembered = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = remembered.get(name) {
-            return *known;
+            return known.clone();
         }
         let exact = self.custom.iter().position(|custom| custom.name.eq_ignore_ascii_case(name));
         let custom = exact.or_else(|| self.custom.iter().position(|custom| same(&custom.name, name)));
         let alias = custom.and_then(|position| self.custom[position].same_as.as_deref());
-        let known = Known { custom, listing: catalog::find(alias.unwrap_or(name)) };
+        let listed_as = alias.unwrap_or(name);
+        let listing = self.catalog.find(listed_as);
+        let predecessor = if listing.is_none() { self.catalog.predecessor(listed_as) } else { None };
+        let known = Known { custom, listing, predecessor, prices: self.catalog.prices(listed_as) };
         if remembered.len() >= REMEMBERED_NAMES {
             remembered.clear();
         }
-        remembered.insert(name.to_owned(), known);
+        remembered.insert(name.to_owned(), known.clone());
         known
     }
 }
 
 impl CustomModel {
-    fn check(&self) -> Result<(), String> {
-        let listing = catalog::find(self.same_as.as_deref().unwrap_or(&self.name));
+    fn check(&self, catalog: &Catalog) -> Result<(), String> {
+        let listing = catalog.find(self.same_as.as_deref().unwrap_or(&self.name));
         let window = self.context_window.or(listing.map(|listing| Tokens(listing.window)));
         let marks = [Some(Tokens::ZERO), self.onset, self.danger_zone, window];
         let problem = if self.same_as.is_some() && listing.is_none() {

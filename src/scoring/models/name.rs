@@ -29,7 +29,7 @@ pub fn key(name: &str) -> String {
     format!("{}{date}{million}", name.family)
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Name {
     /// What all releases of the model share, version first: `claude-4-5-sonnet`.
     pub family: String,
@@ -75,7 +75,19 @@ impl Name {
             Release::Latest => self.is_versioned() && !self.is_series(),
             Release::Unstated | Release::Date(_) => self.is_versioned(),
         };
-        (same_release || interchangeable).then_some((same_release, self.preview == listed.preview))
+        let likeness = (same_release, self.preview == listed.preview, listed.release == Release::Unstated);
+        (same_release || interchangeable).then_some(likeness)
+    }
+
+    /// The name without its version, and the version: `claude-opus` and 4.5.
+    pub fn lineage(&self) -> Option<(String, Vec<u32>)> {
+        let (before, rest) = self.family.split_at(self.family.find(is_digit)?);
+        let mut words = rest.split('-').peekable();
+        let mut version = Vec::new();
+        while let Some(number) = words.next_if(|word| is_number(word)) {
+            version.push(number.parse().ok()?);
+        }
+        (!version.is_empty()).then(|| (before.to_owned() + &Vec::from_iter(words).join("-"), version))
     }
 
     /// A name with no version, like `qwen-plus`, is a product line: each release is a new model.

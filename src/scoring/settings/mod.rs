@@ -13,6 +13,9 @@ pub struct Scoring {
     pub window_seconds: u32,
     pub idle_seconds: u32,
     pub pause_seconds: u32,
+    /// The text of a model catalog that is newer than the built-in one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<String>,
     pub triggers: Triggers,
     pub size: Size,
     pub unknown_model: UnknownModel,

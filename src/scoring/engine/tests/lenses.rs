@@ -404,3 +404,9 @@ fn a_stated_window_outlasts_another_spelling_and_a_fallback_that_failed() {
         assert_eq!(window(&stated().then([next])), (1_000_000, WindowSource::Event));
     }
 }
+
+#[test]
+fn a_successor_has_its_family_s_window_as_a_guess() {
+    assert_eq!(window(&Run::of([on("claude-opus-5", 1000)])), (1_000_000, WindowSource::Catalog));
+    assert_eq!(window(&Run::of([on("claude-opus-99", 1000)])), (1_000_000, WindowSource::Assumed));
+}
