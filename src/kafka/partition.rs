@@ -10,6 +10,7 @@ use crate::domain::event::Event;
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, Encoding};
+use crate::formats::otlp::{Linker, Span, span};
 use crate::observe::{Counter, PendingCounts};
 use crate::scoring::engine::{Engine, state};
 
@@ -30,6 +31,7 @@ impl Checkpoint {
 pub struct Partition {
     id: PartitionId,
     pub engine: Engine,
+    linker: Linker,
     pub next_offset: Offset,
     clock: Timestamp,
     caught_up: bool,
@@ -41,11 +43,12 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn new(id: PartitionId, mut engine: Engine, from: Checkpoint) -> Self {
+    pub fn new(id: PartitionId, mut engine: Engine, linker: Linker, from: Checkpoint) -> Self {
         engine.fleet_metrics.publish();
         Self {
             id,
             engine,
+            linker,
             next_offset: from.next_offset,
             clock: from.clock,
             caught_up: false,
@@ -101,7 +104,12 @@ impl Partition {
         config: &WorkerConfig,
         outbox: &mut Outbox,
     ) -> anyhow::Result<()> {
-        let event = codec::decode_event_with(record.value.as_deref().unwrap_or_default(), schema)?;
+        let value = record.value.as_deref().unwrap_or_default();
+        if let Some(spans) = span::decode(value) {
+            self.link(spans?, arrival, outbox);
+            return Ok(());
+        }
+        let event = codec::decode_event_with(value, schema)?;
         let home = home_of(&event, config.partitions);
         if home != self.id {
             anyhow::ensure!(!record.forwarded, "it was forwarded, but its agent belongs to partition {home}");
@@ -115,6 +123,14 @@ impl Partition {
             self.report(&report, arrival, config, outbox);
         }
         Ok(())
+    }
+
+    /// The events go by way of the topic to their agents' partitions, in the transaction that takes the spans.
+    fn link(&mut self, spans: Vec<Span>, arrival: Timestamp, outbox: &mut Outbox) {
+        for event in spans.into_iter().flat_map(|span| self.linker.link(span, arrival)) {
+            let value = Encoding::Json.event(&event);
+            outbox.push_copy(self.id, Outgoing::new(Topic::Events, None, event.agent_id.into(), Some(value)));
+        }
     }
 
     /// Clients hash keys differently, and some send none. An agent's state must still be in one place.
@@ -153,6 +169,7 @@ impl Partition {
         outbox: &mut Outbox,
     ) {
         let now = if self.caught_up { now } else { self.clock };
+        self.linker.expire(now.minus_seconds(config.rules.scoring.idle_seconds), most_records);
         for report in self.engine.expire(now, most_records) {
             self.report(&report, now, config, outbox);
         }
@@ -160,16 +177,20 @@ impl Partition {
 
     /// Whatever puts a record in the outbox makes this true: it moves the offset or changes the state.
     pub fn has_work(&self) -> bool {
-        self.sealed || self.engine.unstored() > 0 || self.next_offset != self.committed_offset
+        self.sealed
+            || self.engine.unstored() + self.linker.unstored() > 0
+            || self.next_offset != self.committed_offset
     }
 
     /// Moves the engine's changes to the outbox. Returns the checkpoint that must follow them.
     pub fn seal(&mut self, config: &WorkerConfig, outbox: &mut Outbox) -> Outgoing {
         self.sealed = true;
-        self.engine.store_changes(|key, value| {
+        let mut store = |key: &[u8], value: Option<&[u8]>| {
             let (key, value) = (outbox.copy(key), value.map(|value| outbox.copy(value)));
             outbox.push(self.id, Outgoing::new(Topic::State, Some(self.id), key, value));
-        });
+        };
+        self.engine.store_changes(&mut store);
+        self.linker.store_changes(store);
         let checkpoint = Checkpoint {
             next_offset: self.next_offset,
             clock: self.clock,

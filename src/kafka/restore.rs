@@ -12,6 +12,7 @@ use super::WorkerConfig;
 use super::partition::{Checkpoint, Partition};
 use super::transport::{Incoming, InputBounds, Outgoing, PartitionId, Position, Topic};
 use crate::domain::units::Timestamp;
+use crate::formats::otlp::Linker;
 use crate::observe::Progress;
 use crate::scoring::engine::{Engine, Restore, state};
 
@@ -121,10 +122,11 @@ impl Restoration {
         Ok(Position::At(next_offset.max(input.earliest)))
     }
 
-    pub fn finish(self, config: &WorkerConfig) -> Result<Partition> {
+    pub fn finish(mut self, config: &WorkerConfig) -> Result<Partition> {
         let (id, checkpoint) = (self.id, self.checkpoint.unwrap_or_default());
-        let engine = Engine::restore(Arc::clone(&config.rules), self.records);
-        let engine = engine.with_context(|| format!("can't restore state partition {id}"))?;
+        let failed = || format!("can't restore state partition {id}");
+        let linker = Linker::restore(std::mem::take(&mut self.records.otlp)).with_context(failed)?;
+        let engine = Engine::restore(Arc::clone(&config.rules), self.records).with_context(failed)?;
         let (found, expected) = (engine.session_count(), checkpoint.sessions);
         ensure!(
             found == expected,
@@ -132,6 +134,6 @@ impl Restoration {
              deleted; {START_AFRESH}"
         );
         tracing::info!(partition = id, sessions = found, offset = checkpoint.next_offset, "restored");
-        Ok(Partition::new(id, engine, checkpoint))
+        Ok(Partition::new(id, engine, linker, checkpoint))
     }
 }

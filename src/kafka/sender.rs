@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
@@ -10,6 +10,7 @@ use super::Cluster;
 use super::clients::Context;
 use crate::domain::event::Event;
 use crate::formats::codec::Encoding;
+use crate::formats::otlp::{Span, span};
 
 #[derive(Clone)]
 pub struct EventSender {
@@ -29,12 +30,26 @@ impl EventSender {
 
     /// Returns once the brokers have them all, but for those that are refused, by position.
     pub async fn send(&self, events: &[Event]) -> Result<Vec<(usize, String)>> {
+        self.produce(events.iter().map(|event| (event.agent_id.clone(), self.encoding.event(event)))).await
+    }
+
+    /// Returns once the brokers have them all. The scorer that has their partition links them.
+    pub async fn send_spans(&self, spans: &[Span]) -> Result<()> {
+        match self.produce(span::encode(spans).into_iter()).await?.first() {
+            Some((_, cause)) => bail!("can't write a record of spans to {}: {cause}", self.topic),
+            None => Ok(()),
+        }
+    }
+
+    async fn produce(
+        &self,
+        records: impl Iterator<Item = (String, Vec<u8>)>,
+    ) -> Result<Vec<(usize, String)>> {
         let failed = || format!("can't write to {}", self.topic);
         let (mut deliveries, mut refused) = (Vec::new(), Vec::new());
-        for (position, event) in events.iter().enumerate() {
-            let value = self.encoding.event(event);
+        for (position, (key, value)) in records.enumerate() {
             loop {
-                let record = FutureRecord::to(&self.topic).key(&event.agent_id).payload(&value);
+                let record = FutureRecord::to(&self.topic).key(&key).payload(&value);
                 match self.producer.send_result(record) {
                     Ok(delivery) => deliveries.push(delivery),
                     Err((error, _)) => match error.rdkafka_error_code() {

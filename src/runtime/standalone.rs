@@ -10,10 +10,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::domain::report::Report;
+use crate::formats::otlp::Linker;
 use crate::http::ingest::{Batch, Inbox, Request};
 use crate::observe::clock;
 use crate::observe::{Condition, Counter, Heartbeat, PendingCounts, Stats};
-use crate::scoring::engine::{Engine, Rules};
+use crate::scoring::engine::{Engine, Rules, StateRecord};
 use crate::store::STATS_INTERVAL;
 use crate::store::sqlite::Database;
 
@@ -26,6 +27,7 @@ pub struct Standalone {
     config: Config,
     rules: Arc<Rules>,
     engine: Engine,
+    linker: Linker,
     database: Database,
     requests: Receiver<Request>,
     committed: broadcast::Sender<Arc<Report>>,
@@ -42,14 +44,24 @@ impl Standalone {
     ) -> Result<(Self, Inbox)> {
         let path = &config.standalone.path;
         let database = Database::open(path)?;
-        let engine =
+        let (engine, linker) =
             restore(&database, &rules).with_context(|| format!("can't restore from {}", path.display()))?;
         tracing::info!(file = %path.display(), sessions = engine.session_count(), "running standalone");
         let (inbox, requests) = mpsc::channel();
         let heartbeat = stats.heartbeat("standalone", true);
         heartbeat.beat(Condition::Working);
         Ok((
-            Self { config: config.clone(), rules, engine, database, requests, committed, stats, heartbeat },
+            Self {
+                config: config.clone(),
+                rules,
+                engine,
+                linker,
+                database,
+                requests,
+                committed,
+                stats,
+                heartbeat,
+            },
             Inbox(inbox),
         ))
     }
@@ -65,7 +77,7 @@ impl Standalone {
             };
             let waiting = first.into_iter().chain(self.requests.try_iter()).take(REQUESTS_AT_ONCE);
             let (batches, replies): (Vec<_>, Vec<_>) = waiting.unzip();
-            match self.score(&batches) {
+            match self.score(batches) {
                 Ok(refusals) => {
                     failure = failure.filter(|_| replies.is_empty());
                     replies
@@ -82,7 +94,7 @@ impl Standalone {
                     failure = Some(cause);
                     self.stats.add(Counter::Aborts, 1);
                     // Memory has run ahead of the file, and the events will be sent again.
-                    self.engine = restore(&self.database, &self.rules)?;
+                    (self.engine, self.linker) = restore(&self.database, &self.rules)?;
                 }
             }
             self.heartbeat.set_sessions(self.engine.session_count());
@@ -102,20 +114,23 @@ impl Standalone {
     }
 
     /// One transaction. Returns each batch's refusals.
-    fn score(&mut self, batches: &[Batch]) -> Result<Vec<Vec<(usize, String)>>> {
+    fn score(&mut self, batches: Vec<Batch>) -> Result<Vec<Vec<(usize, String)>>> {
         let (now, mut counts) = (clock::now(), PendingCounts::default());
         let mut reports = self.engine.expire(now, EXPIRED_AT_ONCE);
         let mut refusals = vec![Vec::new(); batches.len()];
-        for ((events, since), refused) in batches.iter().zip(&mut refusals) {
-            for (position, event) in events.iter().enumerate() {
+        self.linker.expire(now.minus_seconds(self.rules.scoring.idle_seconds), EXPIRED_AT_ONCE);
+        for (Batch { events, spans, since }, refused) in batches.into_iter().zip(&mut refusals) {
+            let linked = spans.into_iter().flat_map(|span| self.linker.link(span, now));
+            for (position, event) in events.into_iter().chain(linked).enumerate() {
                 let room = self.engine.session_count() < self.config.limits.agents.get();
-                match self.engine.apply(event, now, room) {
-                    Ok(applied) => reports.extend(counts.applied(applied, *since)),
+                match self.engine.apply(&event, now, room) {
+                    Ok(applied) => reports.extend(counts.applied(applied, since)),
                     Err(refusal) => refused.push((position, refusal.to_string())),
                 }
             }
         }
-        let changes = self.engine.take_changes();
+        let mut changes = self.engine.take_changes();
+        self.linker.store_changes(|key, value| changes.push(StateRecord::new(key, value)));
         if !changes.is_empty() {
             let _span = tracing::info_span!("commit", records = changes.len() + reports.len()).entered();
             self.stats.time_commit(|| self.database.commit(&changes, &reports, now))?;
@@ -138,8 +153,10 @@ impl Standalone {
     }
 }
 
-fn restore(database: &Database, rules: &Arc<Rules>) -> Result<Engine> {
-    let mut engine = Engine::restore(Arc::clone(rules), database.state()?)?;
+fn restore(database: &Database, rules: &Arc<Rules>) -> Result<(Engine, Linker)> {
+    let mut records = database.state()?;
+    let linker = Linker::restore(std::mem::take(&mut records.otlp))?;
+    let mut engine = Engine::restore(Arc::clone(rules), records)?;
     engine.fleet_metrics.publish();
-    Ok(engine)
+    Ok((engine, linker))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Entry;
-use super::conventions::{Act, fill};
+use super::conventions::{Operation, fill};
 use super::tree::{Tree, agree};
 use crate::domain::event::Cause;
 use crate::domain::units::{Tokens, hash};
@@ -11,11 +11,12 @@ use crate::formats::codec::usage;
 
 const SECOND: u64 = 1_000_000_000;
 
-/// Leaves one act for each call. The others become its `copies`.
-pub fn merge(mut acts: Vec<Act>, tree: &Tree) -> Vec<Act> {
-    unwrap(&mut acts, tree);
-    acts.sort_by_cached_key(|act| (act.kind != Cause::LlmCall, counts(act), act.at));
-    acts.dedup_by(|later, earlier| {
+/// Leaves one operation for each call. The others become its `copies`.
+pub fn merge(mut operations: Vec<Operation>, tree: &Tree) -> Vec<Operation> {
+    unwrap(&mut operations, tree);
+    operations
+        .sort_by_cached_key(|operation| (operation.kind != Cause::LlmCall, counts(operation), operation.at));
+    operations.dedup_by(|later, earlier| {
         let same = are_twins(earlier, later, tree);
         if same {
             fill(&mut earlier.fields, &later.fields);
@@ -23,57 +24,59 @@ pub fn merge(mut acts: Vec<Act>, tree: &Tree) -> Vec<Act> {
         }
         same
     });
-    acts.sort_by_key(|act| act.position);
-    acts
+    operations.sort_by_key(|operation| operation.position);
+    operations
 }
 
 /// A span around another of its kind is a copy of it, or a sum over several.
-fn unwrap(acts: &mut Vec<Act>, tree: &Tree) {
+fn unwrap(operations: &mut Vec<Operation>, tree: &Tree) {
     let by_position: HashMap<_, _> =
-        acts.iter().enumerate().map(|(index, act)| (act.position, index)).collect();
-    let mut is_wrapper = vec![false; acts.len()];
-    for inner in 0..acts.len() {
-        if acts[inner].product.is_some() {
+        operations.iter().enumerate().map(|(index, operation)| (operation.position, index)).collect();
+    let mut is_wrapper = vec![false; operations.len()];
+    for inner in 0..operations.len() {
+        if operations[inner].harness.is_some() {
             continue;
         }
         let around =
-            tree.lineage(acts[inner].position).skip(1).filter_map(|at| by_position.get(&at).copied());
+            tree.lineage(operations[inner].position).skip(1).filter_map(|at| by_position.get(&at).copied());
         for outer in around.take_while(|outer| *outer != inner) {
-            let Ok([act, wrapper]) = acts.get_disjoint_mut([inner, outer]) else { break };
+            let Ok([operation, wrapper]) = operations.get_disjoint_mut([inner, outer]) else { break };
             // A call inside a tool is a sub-agent's. One that failed inside one that didn't was retried.
-            let wraps = wrapper.kind == act.kind
-                && wrapper.product.is_none()
-                && (act.kind == Cause::LlmCall || is_same_tool(act, wrapper, tree))
-                && (counts(act).is_some() || counts(wrapper).is_none());
+            let wraps = wrapper.kind == operation.kind
+                && wrapper.harness.is_none()
+                && (operation.kind == Cause::LlmCall || is_same_tool(operation, wrapper, tree))
+                && (counts(operation).is_some() || counts(wrapper).is_none());
             if !wraps {
                 break;
             }
-            if counts(act) == counts(wrapper) {
-                fill(&mut act.fields, &wrapper.fields);
+            if counts(operation) == counts(wrapper) {
+                fill(&mut operation.fields, &wrapper.fields);
             }
-            act.copies.push(wrapper.position);
+            operation.copies.push(wrapper.position);
             is_wrapper[outer] = true;
         }
     }
     let mut is_wrapper = is_wrapper.into_iter();
-    acts.retain(|_| is_wrapper.next() == Some(false));
+    operations.retain(|_| is_wrapper.next() == Some(false));
 }
 
 /// Further down, a tool of the same name is a sub-agent's.
-fn is_same_tool(inner: &Act, outer: &Act, tree: &Tree) -> bool {
+fn is_same_tool(inner: &Operation, outer: &Operation, tree: &Tree) -> bool {
     tree.lineage(inner.position).nth(1) == Some(outer.position)
         && inner.fields["tool"] == outer.fields["tool"]
         && agree(inner.fields["call_id"].as_str(), outer.fields["call_id"].as_str())
 }
 
 /// Instrumentations that don't know of each other write their spans side by side, or in two traces.
-fn are_twins(earlier: &Act, later: &Act, tree: &Tree) -> bool {
-    let (acts, is_call) = ([earlier, later], |act: &Act| act.kind == Cause::LlmCall && act.product.is_none());
-    let [first, second] = acts.map(|act| &tree.entries[act.position]);
-    if !acts.into_iter().all(is_call) || first.scope == second.scope || second.start >= first.end {
+fn are_twins(earlier: &Operation, later: &Operation, tree: &Tree) -> bool {
+    let (operations, is_call) = ([earlier, later], |operation: &Operation| {
+        operation.kind == Cause::LlmCall && operation.harness.is_none()
+    });
+    let [first, second] = operations.map(|operation| &tree.entries[operation.position]);
+    if !operations.into_iter().all(is_call) || first.scope == second.scope || second.start >= first.end {
         return false;
     }
-    let [one, other] = acts.map(|act| tree.claim(act.positions()));
+    let [one, other] = operations.map(|operation| tree.ids(operation.positions()));
     // Failures have no counts, so only a trace shows that two are one.
     let related =
         first.trace_id == second.trace_id || (first.resource == second.resource && counts(earlier).is_some());
@@ -82,13 +85,13 @@ fn are_twins(earlier: &Act, later: &Act, tree: &Tree) -> bool {
         && agree(earlier.fields["call_id"].as_str(), later.fields["call_id"].as_str())
         && agree(one.agent_id, other.agent_id)
         && agree(one.session, other.session)
-        && agree(one.agent, other.agent)
+        && agree(one.key, other.key)
 }
 
 /// Copies that come in different requests may share no id, but they share their counts and their start.
 /// After a call of a second or more, no next call can start in the same second.
-pub fn event_id(act: &Act, entry: &Entry) -> String {
-    match counts(act).filter(|_| entry.end - entry.start >= SECOND && act.product.is_none()) {
+pub fn event_id(operation: &Operation, entry: &Entry) -> String {
+    match counts(operation).filter(|_| entry.end - entry.start >= SECOND && operation.harness.is_none()) {
         Some((input, output)) => {
             let likeness = format!("{}.{}.{}.{}", entry.trace_id, entry.start / SECOND, input.0, output.0);
             format!("{:016x}", hash(&likeness))
@@ -98,7 +101,7 @@ pub fn event_id(act: &Act, entry: &Entry) -> String {
 }
 
 /// The input and output of a call that gave a size.
-fn counts(act: &Act) -> Option<(Tokens, Tokens)> {
-    let usage = usage::read(act.fields.get("usage")?).ok()?;
+pub fn counts(operation: &Operation) -> Option<(Tokens, Tokens)> {
+    let usage = usage::read(operation.fields.get("usage")?).ok()?;
     (usage.input_tokens > Tokens::ZERO).then_some((usage.input_tokens, usage.output_tokens))
 }

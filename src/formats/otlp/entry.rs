@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::messages::{self, Messages};
 use crate::domain::units::{Timestamp, hash};
 use crate::formats::codec::BadRecord;
 
@@ -13,18 +14,14 @@ pub type Nanos = u64;
 
 pub const NANOS_PER_MS: u64 = 1_000_000;
 
-/// Copies of the conversation. They are most of a trace's bytes, and nothing reads them.
-const BULK: &[&str] = &[
-    "gen_ai.input.messages",
-    "gen_ai.output.messages",
-    "gen_ai.system_instructions",
+/// These are large, and nothing reads them.
+const UNREAD: &[&str] = &[
     "gen_ai.tool.definitions",
-    "gen_ai.prompt.",
-    "gen_ai.completion.",
-    "gcp.vertex.agent.llm_",
-    "llm.input_messages.",
-    "llm.output_messages.",
+    "gen_ai.task.input",
+    "gen_ai.task.output",
     "llm.tools.",
+    "ai.prompt.tools",
+    "pydantic_ai.all_messages",
 ];
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -43,10 +40,17 @@ pub struct Entry {
     pub(super) failure: Option<String>,
     pub(super) attributes: Attributes,
     pub(super) resource: Arc<Attributes>,
+    pub(super) messages: Messages,
+}
+
+/// Something that a span noted while it ran.
+pub struct SpanEvent {
+    pub name: String,
+    pub attributes: Attributes,
 }
 
 pub fn is_wanted(key: &str) -> bool {
-    !BULK.iter().any(|start| key.starts_with(start))
+    !UNREAD.iter().any(|start| key.starts_with(start))
 }
 
 /// An id of all zeros is no id.
@@ -58,15 +62,27 @@ pub fn hex(id: &[u8]) -> String {
 
 impl Entry {
     /// Completes a span. One that lacks a time is taken to have been brief.
-    pub(super) fn into_span(self, failed: bool, status: &str, exception: Option<Attributes>) -> Self {
-        let thrown = exception.as_ref().and_then(|thrown| thrown.get("exception.message")?.as_str());
+    pub(super) fn into_span(mut self, failed: bool, status: &str, events: &[SpanEvent]) -> Self {
+        let last =
+            |name: &str, key: &str| events.iter().rfind(|event| event.name == name)?.attributes.get(key);
+        if self.is("gen_ai.operation.name", "execute_tool") || self.name.starts_with("execute_tool") {
+            // Strands has a tool's text in events, laid out as a model's prompt and reply are.
+            let details = "gen_ai.client.inference.operation.details";
+            let result = last("gen_ai.choice", "message").or(last(details, "gen_ai.output.messages"));
+            for (key, value) in [("arguments", last("gen_ai.tool.message", "content")), ("result", result)] {
+                self.attributes.entry(format!("gen_ai.tool.call.{key}")).or_insert(value.cloned().into());
+            }
+        }
+        self.messages = messages::take(&mut self.attributes, events);
+        let thrown = last("exception", "exception.message").and_then(Value::as_str);
         let failure = failed.then(|| thrown.filter(|thrown| thrown.len() > status.len()).unwrap_or(status));
         let start = if self.start == 0 { self.end } else { self.start };
         Self { start, end: self.end.max(start), failure: failure.map(str::to_owned), ..self }
     }
 
     /// Completes a log record. Codex puts a place in its source in `name`, and leaves the time out.
-    pub(super) fn into_log(self, observed: Nanos, body: &str) -> Self {
+    pub(super) fn into_log(mut self, observed: Nanos, body: &str) -> Self {
+        self.messages = messages::take(&mut self.attributes, &[]);
         let names = [self.text(&["event.name"]).unwrap_or_default(), self.name.clone(), body.to_owned()];
         let stated = self.text(&["event.timestamp"]).and_then(|time| time.parse::<Timestamp>().ok());
         let stated = stated.map(|time| time.0 as u64 * NANOS_PER_MS);

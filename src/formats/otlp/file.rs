@@ -2,8 +2,10 @@
 
 use std::io::{self, BufRead, Cursor, Read};
 
-use super::{Encoding, Entry, Settings, map, protobuf};
+use super::entry::NANOS_PER_MS;
+use super::{Encoding, Entry, Linker, Settings, map, protobuf};
 use crate::domain::event::Body;
+use crate::domain::units::Timestamp;
 use crate::formats::codec::json_stream::Records;
 use crate::formats::codec::{BYTE_ORDER_MARK, BadRecord};
 use crate::formats::item::{Item, Items};
@@ -150,7 +152,12 @@ impl Found {
 
     fn into_items(self, settings: &Settings) -> Vec<Item> {
         let Self { entries, lines, mut items } = self;
-        let mapped = map(&entries, settings);
+        let mut mapped = map(&entries, settings);
+        let mut linker = Linker::default();
+        for (at, span) in std::mem::take(&mut mapped.spans) {
+            let now = Timestamp((span.end / NANOS_PER_MS) as i64);
+            mapped.events.extend(linker.link(span, now).into_iter().map(|event| (at, event)));
+        }
         let mut note = |text: String| items.push(Item::Note { line: 1, text });
         if mapped.unrelated > 0 {
             let (unrelated, all) = (mapped.unrelated, entries.len());

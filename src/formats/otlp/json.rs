@@ -7,7 +7,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::Value;
 
-use super::entry::{Attributes, Entry, Nanos, hex, is_wanted};
+use super::entry::{Attributes, Entry, Nanos, SpanEvent, hex, is_wanted};
 use crate::formats::codec::json_stream::Records;
 use crate::formats::codec::{BYTE_ORDER_MARK, BadRecord, json};
 
@@ -69,8 +69,9 @@ fn span(span: &Value, origin: Entry) -> Read<Entry> {
     };
     let status = &span["status"];
     let failed = status["code"] == 2 || matches!(text(status, "code"), "2" | "STATUS_CODE_ERROR");
-    let exception = objects(span, &["events"])?.into_iter().rfind(|event| event["name"] == "exception");
-    Ok(entry.into_span(failed, text(status, "message"), exception.map(attributes).transpose()?))
+    let event = |event| Ok(SpanEvent { name: text(event, "name").into(), attributes: attributes(event)? });
+    let events = objects(span, &["events"])?.into_iter().map(event).collect::<Read<Vec<_>>>()?;
+    Ok(entry.into_span(failed, text(status, "message"), &events))
 }
 
 fn log(record: &Value, origin: Entry) -> Read<Entry> {

@@ -11,7 +11,7 @@ use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
 use prost::Message;
 use serde_json::Value;
 
-use super::entry::{Attributes, Entry, hex, is_wanted};
+use super::entry::{Attributes, Entry, SpanEvent, hex, is_wanted};
 use crate::formats::codec::BadRecord;
 
 /// The tags of a message's first and second fields, where they have a length.
@@ -64,7 +64,8 @@ fn logs(data: LogsData) -> Vec<Entry> {
 
 fn span(span: Span, origin: Entry) -> Entry {
     let status = span.status.unwrap_or_default();
-    let exception = span.events.into_iter().rfind(|event| event.name == "exception");
+    let events = span.events.into_iter();
+    let events = events.map(|event| SpanEvent { name: event.name, attributes: attributes(event.attributes) });
     let entry = Entry {
         name: span.name,
         trace_id: hex(&span.trace_id),
@@ -76,7 +77,7 @@ fn span(span: Span, origin: Entry) -> Entry {
         ..origin
     };
     let failed = status.code() == StatusCode::Error;
-    entry.into_span(failed, &status.message, exception.map(|event| attributes(event.attributes)))
+    entry.into_span(failed, &status.message, &Vec::from_iter(events))
 }
 
 fn log(record: LogRecord, origin: Entry) -> Entry {

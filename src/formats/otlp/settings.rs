@@ -18,5 +18,7 @@ pub struct Settings {
     #[serde(deserialize_with = "names")]
     pub labels: Vec<String>,
     #[serde(deserialize_with = "names")]
+    pub partition_by: Vec<String>,
+    #[serde(deserialize_with = "names")]
     pub topics: Vec<String>,
 }

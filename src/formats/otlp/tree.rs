@@ -1,9 +1,9 @@
-//! The entries of one request or file, with what their parents say about them.
+//! The entries of one request or file, with what their ancestors in it say about them.
 
 use std::collections::HashMap;
 
-use super::conventions::{self, AgentRef};
-use super::{Entry, Settings};
+use super::span::Ids;
+use super::{Entry, Settings, conventions};
 
 /// Bad ids can make a cycle.
 const DEEPEST: usize = 100;
@@ -12,34 +12,25 @@ const DEEPEST: usize = 100;
 pub struct Tree<'a> {
     pub entries: &'a [Entry],
     parents: Vec<Option<usize>>,
-    pub claims: Vec<Claim>,
-}
-
-/// What an entry's own attributes say of whose it is.
-#[derive(Debug, Clone, Default)]
-pub struct Claim {
-    pub agent_id: Option<String>,
-    pub session: Option<String>,
-    pub agent: Option<AgentRef>,
+    ids: Vec<Ids>,
 }
 
 impl<'a> Tree<'a> {
     pub fn new(entries: &'a [Entry], settings: &Settings) -> Self {
         let spans = entries.iter().enumerate().filter(|(_, entry)| !entry.span_id.is_empty());
-        let spans: HashMap<_, _> = spans.map(|(at, span)| ((&span.trace_id, &span.span_id), at)).collect();
+        // Of a span that is here twice, the first is the one that is read.
+        let spans: HashMap<_, _> =
+            spans.rev().map(|(at, span)| ((&span.trace_id, &span.span_id), at)).collect();
         let parent = |entry: &Entry| spans.get(&(&entry.trace_id, &entry.parent_id)).copied();
-        let claim = |entry: &Entry| Claim {
-            agent_id: entry.text(&settings.agent_id),
-            session: entry.text(&settings.session_id).or_else(|| conventions::session(entry)),
-            agent: entry
-                .text(&settings.agent_name)
-                .map(AgentRef::named)
-                .or_else(|| conventions::agent(entry)),
+        let ids = |entry: &Entry| {
+            let (agent_id, session) = (entry.text(&settings.agent_id), entry.text(&settings.session_id));
+            Ids { agent_id, session, ..Ids::named(entry.text(&settings.agent_name)) }
+                .or(conventions::ids(entry))
         };
         Self {
             entries,
             parents: entries.iter().map(parent).collect(),
-            claims: entries.iter().map(claim).collect(),
+            ids: entries.iter().map(ids).collect(),
         }
     }
 
@@ -48,13 +39,9 @@ impl<'a> Tree<'a> {
         std::iter::successors(Some(position), |at| self.parents[*at]).take(DEEPEST)
     }
 
-    /// The claim of the first of `positions`, with its gaps filled from the rest.
-    pub fn claim(&self, positions: impl IntoIterator<Item = usize>) -> Claim {
-        positions.into_iter().map(|at| &self.claims[at]).fold(Claim::default(), |near, far| Claim {
-            agent_id: near.agent_id.or_else(|| far.agent_id.clone()),
-            session: near.session.or_else(|| far.session.clone()),
-            agent: near.agent.or_else(|| far.agent.clone()),
-        })
+    /// The ids of the first of `positions`, with their gaps filled from the rest.
+    pub fn ids(&self, positions: impl IntoIterator<Item = usize>) -> Ids {
+        positions.into_iter().map(|at| self.ids[at].clone()).fold(Ids::default(), Ids::or)
     }
 }
 

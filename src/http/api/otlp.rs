@@ -77,7 +77,9 @@ async fn receive(
     drop(turn);
 
     let events = Vec::from_iter(mapped.events.into_iter().map(|(_, event)| event));
-    let sent = if events.is_empty() { Ok(Vec::new()) } else { ingest.send(events).await };
+    let spans = Vec::from_iter(mapped.spans.into_iter().map(|(_, span)| span));
+    let is_empty = events.is_empty() && spans.is_empty();
+    let sent = if is_empty { Ok(Vec::new()) } else { ingest.send_with_spans(events, spans).await };
     let refused = sent.map_err(|error| Problem(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))?;
     let rejected = mapped.rejected.len() + refused.len();
     stats.add(Counter::Rejected, rejected as u64);

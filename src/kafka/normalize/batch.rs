@@ -7,7 +7,7 @@ use rdkafka::{Offset as At, TopicPartitionList};
 
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, BadRecord};
-use crate::formats::otlp::{self, Encoding, Settings};
+use crate::formats::otlp::{self, Encoding, Settings, Span, span};
 use crate::kafka::consumer::TopicPartition;
 use crate::kafka::dead_letter;
 use crate::kafka::transport::{Incoming, Offset, Outgoing, RecordRef, Topic};
@@ -22,6 +22,7 @@ pub struct Batch {
     /// Where to go on reading.
     pub offsets: BTreeMap<TopicPartition, Offset>,
     output: Vec<(Option<Timestamp>, Outgoing)>,
+    spans: Vec<Span>,
     bytes: usize,
     unrelated: usize,
     /// Where each dead letter came from, and why.
@@ -37,6 +38,9 @@ impl Batch {
         let taken = Encoding::of(value).decode(value).and_then(|entries| {
             let mapped = otlp::map(&entries, settings);
             self.unrelated += mapped.unrelated;
+            // Their own size is known only once they are sorted and encoded.
+            self.bytes += if mapped.spans.is_empty() { 0 } else { value.len() };
+            self.spans.extend(mapped.spans.into_iter().map(|(_, span)| span));
             for (_, event) in mapped.events {
                 let value = codec::Encoding::Json.event(&event);
                 self.push(
@@ -62,11 +66,15 @@ impl Batch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.output.len() >= MOST_RECORDS || self.bytes >= MOST_BYTES
+        self.output.len() + self.spans.len() >= MOST_RECORDS || self.bytes >= MOST_BYTES
     }
 
     /// In order of time, since the Collector spreads one agent's spans over partitions.
     pub fn records(&mut self) -> impl Iterator<Item = RecordRef<'_>> {
+        self.spans.sort_by_key(|span| span.end);
+        for (key, value) in span::encode(&std::mem::take(&mut self.spans)) {
+            self.push(None, Outgoing::new(Topic::Events, None, key.into(), Some(value)));
+        }
         self.output.sort_by_key(|(time, _)| (time.is_none(), *time));
         self.output.iter().map(|(_, record)| record.lend())
     }

@@ -28,6 +28,7 @@ const ARCHIVE: u8 = b'a';
 const IDENTITY: u8 = b'i';
 const REMEDIES: u8 = b'r';
 const CHUNK: u8 = b'c';
+const OTLP: u8 = b'o';
 
 /// Stands for the pair (`agent_id`, `session_id`).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -203,10 +204,21 @@ impl Session {
 
 /// Gathers records, oldest first. Only the last value of each key is ever decoded.
 #[derive(Default)]
-pub struct Restore(HashMap<SessionKey, BTreeMap<(u8, Slot), Vec<u8>>>);
+pub struct Restore {
+    sessions: HashMap<SessionKey, BTreeMap<(u8, Slot), Vec<u8>>>,
+    /// The records of the OTLP linker, which are no session's.
+    pub otlp: BTreeMap<Vec<u8>, Vec<u8>>,
+}
 
 impl Restore {
     pub fn take(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StateError> {
+        if key.first() == Some(&OTLP) {
+            match value {
+                Some(value) => self.otlp.insert(key.to_vec(), value.to_vec()),
+                None => self.otlp.remove(key),
+            };
+            return Ok(());
+        }
         let parts = key.split_first().and_then(|(kind, rest)| Some((*kind, rest.split_first_chunk()?)));
         let (session, part) = match parts {
             Some((kind @ (HEAD | ARCHIVE | IDENTITY | REMEDIES), (session, []))) => (session, (kind, 0)),
@@ -218,19 +230,19 @@ impl Restore {
             }
         };
         let session = SessionKey(*session);
-        let parts = self.0.entry(session).or_default();
+        let parts = self.sessions.entry(session).or_default();
         match value {
             Some(value) => parts.insert(part, value.to_vec()),
             None => parts.remove(&part),
         };
         if parts.is_empty() {
-            self.0.remove(&session);
+            self.sessions.remove(&session);
         }
         Ok(())
     }
 
     pub(super) fn sessions(self, scoring: &Scoring) -> impl Iterator<Item = Result<Session, StateError>> {
-        self.0.into_iter().map(|(key, parts)| {
+        self.sessions.into_iter().map(|(key, parts)| {
             let part = |kind| parts.get(&(kind, 0));
             let missing = || damaged("part of a session is missing");
             let head = decode(part(HEAD).ok_or_else(missing)?)?;

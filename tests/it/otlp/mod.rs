@@ -1,5 +1,6 @@
 //! OpenTelemetry over HTTP and from files, and with the Python SDK as the sender.
 
+mod linking;
 mod normalize;
 
 use std::io::Write;

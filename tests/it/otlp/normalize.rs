@@ -59,10 +59,10 @@ fn topics_are_taken_up_as_they_appear_and_bad_records_become_dead_letters() {
     daemon.stop();
 }
 
-/// The events topic is read directly, since the engine would hide a repeat.
+/// The events topic is read directly, since the linker would hide a repeat.
 #[test]
 #[ignore = "needs servers: run scripts/test"]
-fn a_zombie_a_kill_and_rebalances_lose_and_repeat_no_event() {
+fn a_zombie_a_kill_and_rebalances_lose_and_repeat_no_span() {
     let deployment = Deployment::new();
     deployment.create_topic("spans", 4, &[]);
     deployment.create_topic("events", Deployment::PARTITIONS, &[]);
@@ -82,7 +82,8 @@ fn a_zombie_a_kill_and_rebalances_lose_and_repeat_no_event() {
         .map(|level| deployment.client().set("isolation.level", level).create::<BaseConsumer>().unwrap());
     let has_open_transaction = || {
         let end = |reader: &BaseConsumer| {
-            reader.fetch_watermarks(&deployment.topic("events"), 0, TIMEOUT).unwrap().1
+            let of = |partition| reader.fetch_watermarks(&deployment.topic("events"), partition, TIMEOUT);
+            (0..Deployment::PARTITIONS).map(|partition| of(partition).unwrap().1).sum::<i64>()
         };
         end(&readers[1]) > end(&readers[0])
     };
@@ -117,12 +118,12 @@ fn a_zombie_a_kill_and_rebalances_lose_and_repeat_no_event() {
     }
     send();
 
-    let ids = |records: &[Record]| {
-        BTreeSet::from_iter(records.iter().map(|record| record.json()["call_id"].to_string()))
+    let ids = || {
+        let records = deployment.records("events");
+        let spans = records.iter().flat_map(|record| record.json()["spans"].as_array().unwrap().clone());
+        Vec::from_iter(spans.map(|span| span["id"].to_string()))
     };
-    eventually("every event", || (ids(&deployment.records("events")).len() as u64 == sent).then_some(()));
+    eventually("every span", || (BTreeSet::from_iter(ids()).len() as u64 == sent).then_some(()));
     zombie.stop();
-    let events = deployment.records("events");
-    assert_eq!(events.len() as u64, sent);
-    assert!(events.iter().all(|event| event.json()["agent_id"] == str::from_utf8(&event.key).unwrap()));
+    assert_eq!(ids().len() as u64, sent);
 }

@@ -2,14 +2,25 @@
 
 use serde_json::json;
 
-use super::{Act, Convention, Entry, Product, tokens_in};
+use super::{Convention, Entry, Harness, Operation, dollars, session, tokens_in};
 
 pub const CONVENTION: Convention =
-    Convention { knows, read, session: |entry| entry.text(&["session.id"]), agent: |_| None };
+    Convention { knows, read, ids: |entry| session(entry, &["session.id"]), is_agent: |_| false };
 
 const PREFIX: &str = "claude_code.";
 /// These send a copy of a conversation once. As agents they would draw its advice a second time.
-const FORKS: &[&str] = &["compact", "prompt_suggestion", "agent_summary"];
+const FORKS: &[&str] = &[
+    "compact",
+    "prompt_suggestion",
+    "agent_summary",
+    "away_summary",
+    "extract_memories",
+    "session_memory",
+    "side_question",
+    "auto_dream",
+    "speculation",
+    "magic_docs",
+];
 
 /// A log record's `event.name` has no prefix.
 fn knows(entry: &Entry) -> bool {
@@ -17,26 +28,28 @@ fn knows(entry: &Entry) -> bool {
     entry.name.starts_with(PREFIX) || (entry.is_log && is_event && entry.get(&["session.id"]).is_some())
 }
 
-fn read(entry: &Entry) -> Option<Act> {
+fn read(entry: &Entry) -> Option<Operation> {
     let failed = entry.is("success", "false");
-    let act = match (entry.name.trim_start_matches(PREFIX), entry.is_log) {
+    let operation = match (entry.name.trim_start_matches(PREFIX), entry.is_log) {
         ("api_request", true) => call(entry, false)?,
         ("api_error", true) => call(entry, true)?,
         ("llm_request", false) => call(entry, failed || entry.failure.is_some())?,
         ("tool_result", true) => tool(entry, failed),
         // The span has no size. Timed before the log record of the same call, it never replaces that.
-        ("tool", false) => Act { at: entry.start, ..tool(entry, failed) },
-        ("compaction", true) if !failed => Act::compaction(entry, entry.get(&["post_tokens"])),
+        ("tool", false) => Operation { at: entry.start, ..tool(entry, failed) },
+        ("compaction", true) if !failed => Operation::compaction(entry, entry.get(&["post_tokens"])),
         _ => return None,
     };
-    Some(act.of(product(entry)?))
+    Some(operation.of(harness(entry)?))
 }
 
-fn call(entry: &Entry, failed: bool) -> Option<Act> {
+fn call(entry: &Entry, failed: bool) -> Option<Operation> {
     let fields = json!({
         "model": entry.get(&["model"]),
         "call_id": entry.get(&["request_id"]),
         "context_window": entry.get(&["context_window_size"]),
+        "cost_usd": dollars(entry, &["cost_usd"]),
+        "finish_reason": entry.get(&["stop_reason"]),
         "usage": {
             "input_tokens": entry.get(&["input_tokens"]),
             "cache_read_input_tokens": entry.get(&["cache_read_tokens"]),
@@ -45,10 +58,10 @@ fn call(entry: &Entry, failed: bool) -> Option<Act> {
         },
         "error": failed.then(|| entry.text(&["error"]).or(entry.error()).unwrap_or("error".into())),
     });
-    Act::call(entry, fields)
+    Operation::call(entry, fields)
 }
 
-fn tool(entry: &Entry, failed: bool) -> Act {
+fn tool(entry: &Entry, failed: bool) -> Operation {
     let fields = json!({
         "tool": entry.get(&["tool_name"]),
         "call_id": entry.get(&["tool_use_id"]),
@@ -56,10 +69,10 @@ fn tool(entry: &Entry, failed: bool) -> Act {
         "result_tokens": tokens_in(entry, "tool_result_size_bytes").or(entry.number(&["result_tokens"])),
         "error": failed,
     });
-    Act::tool(entry, fields)
+    Operation::tool(entry, fields)
 }
 
-fn product(entry: &Entry) -> Option<Product> {
+fn harness(entry: &Entry) -> Option<Harness> {
     let source = entry.text(&["query_source", "query_source_safe"]);
     let sub_agent = match source.as_deref() {
         Some(fork) if FORKS.contains(&fork) => return None,
@@ -71,5 +84,5 @@ fn product(entry: &Entry) -> Option<Product> {
     // A tool's own call to a model carries the id of the agent that ran the tool, but isn't its context.
     let is_aside = sub_agent.as_ref().is_some_and(|source| source.starts_with("web_"));
     let sub_agent = entry.text(&["agent_id"]).filter(|_| !is_aside).or(sub_agent);
-    Some(Product { name: "claude-code", sub_agent, spawned_by: entry.text(&["parent_agent_id"]) })
+    Some(Harness { name: "claude-code", sub_agent, spawned_by: entry.text(&["parent_agent_id"]) })
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Act, Convention, Entry, Product};
+use super::{Convention, Entry, Harness, Operation, session};
 use crate::formats::transcripts::codex::unwrap_output;
 use crate::formats::transcripts::transcript::number_after;
 use crate::scoring::digest;
@@ -10,25 +10,25 @@ use crate::scoring::digest;
 pub const CONVENTION: Convention = Convention {
     knows: |entry| entry.name.starts_with("codex.") || entry.get(&["codex.usage.total_tokens"]).is_some(),
     read,
-    session: |entry| entry.text(&["conversation.id"]),
-    agent: |_| None,
+    ids: |entry| session(entry, &["conversation.id"]),
+    is_agent: |_| false,
 };
 
 /// Codex shows the model about this much of a command's output, whatever its length.
 const MOST_SHOWN_TOKENS: i64 = 10_000;
 
-fn read(entry: &Entry) -> Option<Act> {
-    let act = match &*entry.name {
+fn read(entry: &Entry) -> Option<Operation> {
+    let operation = match &*entry.name {
         // `response.failed` quotes the whole response, prompt and all. This event follows it with the cause.
         "codex.sse_event" if entry.is("event.kind", "response.completed") => call(entry)?,
         "codex.api_request" => call(entry)?,
         "codex.tool_result" => tool(entry),
         _ => return None,
     };
-    Some(act.of(Product { name: "codex", ..Product::default() }))
+    Some(operation.of(Harness { name: "codex", ..Harness::default() }))
 }
 
-fn call(entry: &Entry) -> Option<Act> {
+fn call(entry: &Entry) -> Option<Operation> {
     let fields = json!({
         "model": entry.get(&["model"]),
         "usage": {
@@ -41,10 +41,10 @@ fn call(entry: &Entry) -> Option<Act> {
         "error": entry.get(&["error.message"]),
     });
     // With counts, the event is about the answer's last frame, and its duration isn't the call's.
-    Act::call(entry, fields).map(|call| Act { at: entry.end, ..call })
+    Operation::call(entry, fields).map(|call| Operation { at: entry.end, ..call })
 }
 
-fn tool(entry: &Entry) -> Act {
+fn tool(entry: &Entry) -> Operation {
     let output = entry.text(&["output"]).unwrap_or_default();
     let (exit_code, printed) = unwrap_output(&output);
     // The log holds only the start of a long output, and two that start alike may differ.
@@ -58,5 +58,5 @@ fn tool(entry: &Entry) -> Act {
         "result_tokens": whole.map_or(digest::estimate(&output).0, |whole| whole.clamp(0, MOST_SHOWN_TOKENS) as u64),
         "error": entry.is("success", "false") || exit_code.is_some_and(|code| code != 0),
     });
-    Act::tool(entry, fields)
+    Operation::tool(entry, fields)
 }

@@ -2,35 +2,35 @@
 
 use serde_json::json;
 
-use super::{Act, Convention, Entry, Product, tokens_in};
+use super::{Convention, Entry, Harness, Operation, session, tokens_in};
 
 pub const CONVENTION: Convention = Convention {
     knows: |entry| entry.name.starts_with("gemini_cli.") || &*entry.scope == NAME,
     read,
-    session: |entry| entry.text(&["session.id"]),
-    agent: |_| None,
+    ids: |entry| session(entry, &["session.id"]),
+    is_agent: |_| false,
 };
 
 const NAME: &str = "gemini-cli";
 
-fn read(entry: &Entry) -> Option<Act> {
-    let act = match &*entry.name {
+fn read(entry: &Entry) -> Option<Operation> {
+    let operation = match &*entry.name {
         "gemini_cli.api_response" | "gemini_cli.api_error" => call(entry)?,
         "gemini_cli.tool_call" => tool(entry),
         // It is also written for one that failed, and then frees nothing.
         "gemini_cli.chat_compression" => {
             let [before, after] = ["tokens_before", "tokens_after"].map(|key| entry.number(&[key]));
             let failed = before.zip(after).is_some_and(|(before, after)| after >= before);
-            (!failed).then(|| Act::compaction(entry, entry.get(&["tokens_after"])))?
+            (!failed).then(|| Operation::compaction(entry, entry.get(&["tokens_after"])))?
         }
         _ => return None,
     };
     // Routing, summaries and loop checks have prompts of their own, which never grow.
     let is_aside = entry.text(&["role"]).is_some_and(|role| role.starts_with("utility"));
-    (!is_aside).then(|| act.of(Product { name: NAME, sub_agent: sub_agent(entry), spawned_by: None }))
+    (!is_aside).then(|| operation.of(Harness { name: NAME, sub_agent: sub_agent(entry), spawned_by: None }))
 }
 
-fn call(entry: &Entry) -> Option<Act> {
+fn call(entry: &Entry) -> Option<Operation> {
     let fields = json!({
         "model": entry.get(&["model", "model_name"]),
         "usage": {
@@ -41,17 +41,17 @@ fn call(entry: &Entry) -> Option<Act> {
         },
         "error": entry.get(&["error", "error.message"]),
     });
-    Act::call(entry, fields)
+    Operation::call(entry, fields)
 }
 
-fn tool(entry: &Entry) -> Act {
+fn tool(entry: &Entry) -> Operation {
     let fields = json!({
         "tool": entry.get(&["function_name"]),
         "arguments": entry.get(&["function_args"]),
         "result_tokens": tokens_in(entry, "content_length"),
         "error": entry.is("success", "false"),
     });
-    Act::tool(entry, fields)
+    Operation::tool(entry, fields)
 }
 
 /// A sub-agent's prompt ids are `AGENT#TURN`, and the main agent's are `SESSION########TURN` or have no turn.

@@ -6,11 +6,19 @@ mod gemini_cli;
 mod genai;
 mod openinference;
 mod openllmetry;
+mod vercel_ai;
 
 use serde_json::{Value, json};
 
 use super::entry::{Entry, Nanos};
+use super::envelope;
+use super::span::Ids;
 use crate::domain::event::Cause;
+use crate::domain::limits;
+
+/// An event with a higher cost would be refused.
+const MOST_DOLLARS: f64 = 1e6;
+pub const TOOL_CALLS: &str = "tool_calls";
 
 /// To add a convention, write its file and list it here. The first that knows an entry reads it, so those
 /// that also write the GenAI attributes come before them.
@@ -20,77 +28,63 @@ const CONVENTIONS: &[Convention] = &[
     gemini_cli::CONVENTION,
     openinference::CONVENTION,
     openllmetry::CONVENTION,
+    vercel_ai::CONVENTION,
     genai::CONVENTION,
 ];
 
 struct Convention {
     knows: fn(&Entry) -> bool,
-    read: fn(&Entry) -> Option<Act>,
-    session: fn(&Entry) -> Option<String>,
-    agent: fn(&Entry) -> Option<AgentRef>,
+    read: fn(&Entry) -> Option<Operation>,
+    ids: fn(&Entry) -> Ids,
+    /// Whether a span is one run of an agent.
+    is_agent: fn(&Entry) -> bool,
 }
 
 fn knowing(entry: &Entry) -> impl Iterator<Item = &'static Convention> {
     CONVENTIONS.iter().filter(|convention| (convention.knows)(entry))
 }
 
-pub fn read(entry: &Entry) -> Option<Act> {
+pub fn read(entry: &Entry) -> Option<Operation> {
     (knowing(entry).next()?.read)(entry)
 }
 
-pub fn session(entry: &Entry) -> Option<String> {
-    knowing(entry).find_map(|convention| (convention.session)(entry))
+pub fn ids(entry: &Entry) -> Ids {
+    knowing(entry).map(|convention| (convention.ids)(entry)).fold(Ids::default(), Ids::or)
 }
 
-pub fn agent(entry: &Entry) -> Option<AgentRef> {
-    knowing(entry).find_map(|convention| (convention.agent)(entry))
+pub fn is_agent(entry: &Entry) -> bool {
+    knowing(entry).any(|convention| (convention.is_agent)(entry))
+}
+
+fn session(entry: &Entry, keys: &[&str]) -> Ids {
+    Ids { session: entry.text(keys), ..Ids::default() }
 }
 
 /// A call or a compaction, before it is known whose it is.
 #[derive(Debug)]
-pub struct Act {
+pub struct Operation {
     pub kind: Cause,
     /// As in a JSON event.
     pub fields: Value,
     pub at: Nanos,
-    pub product: Option<Product>,
+    pub harness: Option<Harness>,
     /// Of its entry, and of others that record it.
     pub position: usize,
     pub copies: Vec<usize>,
 }
 
-/// A ready-made agent. Unlike a library, it records each act once and says whose it is.
+/// A ready-made agent. Unlike a library, it records each operation once and says whose it is.
 #[derive(Debug, Default)]
-pub struct Product {
+pub struct Harness {
     pub name: &'static str,
     pub sub_agent: Option<String>,
     /// The sub-agent above `sub_agent`, if there is one.
     pub spawned_by: Option<String>,
 }
 
-/// One of the agents in a conversation.
-#[derive(Debug, Clone, PartialEq)]
-pub struct AgentRef {
-    pub key: String,
-    pub name: Option<String>,
-}
-
-impl AgentRef {
-    pub fn named(name: String) -> Self {
-        Self { key: name.clone(), name: Some(name) }
-    }
-
-    /// One span may give an agent's id and name, and the next only its name.
-    pub fn is(&self, other: &Self) -> bool {
-        self.key == other.key
-            || self.name.as_ref() == Some(&other.key)
-            || other.name.as_ref() == Some(&self.key)
-    }
-}
-
-impl Act {
+impl Operation {
     fn new(kind: Cause, fields: Value, at: Nanos) -> Self {
-        Self { kind, fields, at, product: None, position: 0, copies: Vec::new() }
+        Self { kind, fields, at, harness: None, position: 0, copies: Vec::new() }
     }
 
     /// It is timed at its start, when its prompt was the context. None if it has no size and didn't fail.
@@ -105,12 +99,18 @@ impl Act {
         Self::new(Cause::ToolCall, fields, entry.end)
     }
 
+    /// A framework's tool, whose text may be in an envelope.
+    fn wrapped_tool(entry: &Entry, mut fields: Value) -> Self {
+        envelope::unwrap(&mut fields);
+        Self::tool(entry, fields)
+    }
+
     fn compaction(entry: &Entry, tokens_after: Option<&Value>) -> Self {
         Self::new(Cause::Compacted, json!({"tokens_after": tokens_after}), entry.end)
     }
 
-    fn of(self, product: Product) -> Self {
-        Self { product: Some(product), ..self }
+    fn of(self, harness: Harness) -> Self {
+        Self { harness: Some(harness), ..self }
     }
 
     pub fn positions(&self) -> impl Iterator<Item = usize> {
@@ -127,6 +127,35 @@ pub fn fill(fields: &mut Value, other: &Value) {
             known => fill(known, value),
         }
     }
+}
+
+/// Why a reply ended. Gemini and OpenAI's Responses API say `stop` of one that calls tools, too.
+fn finish_reason(entry: &Entry, model: Option<&str>, response_id: Option<&str>) -> Option<String> {
+    let stated =
+        entry.get(&["gen_ai.response.finish_reasons", "llm.finish_reason", "ai.response.finishReason"]);
+    let stated = stated.map(envelope::parsed);
+    let stated =
+        stated.as_ref().and_then(|stated| stated.get(0).unwrap_or(stated).as_str()).map(str::to_lowercase);
+    let is_ambiguous = !entry.messages.has_reply
+        && (model.is_some_and(|model| model.contains("gemini"))
+            || response_id.is_some_and(|id| id.starts_with("resp_"))
+            || entry.get(&[genai::ADK_EVENT]).is_some());
+    match stated.as_deref() {
+        _ if !entry.messages.requests.is_empty() => Some(TOOL_CALLS.into()),
+        Some(reason) if reason.starts_with("tool") || reason == "function_call" => Some(TOOL_CALLS.into()),
+        Some("stop") if is_ambiguous => None,
+        _ => stated,
+    }
+}
+
+/// A cost that can't be read is left out, so that its call still counts.
+fn dollars(entry: &Entry, keys: &[&str]) -> Option<f64> {
+    entry.text(keys)?.trim().parse().ok().filter(|dollars| (0.0..=MOST_DOLLARS).contains(dollars))
+}
+
+/// Some clients state the largest integer to mean no limit.
+fn reserved(tokens: Option<u64>) -> Option<u64> {
+    tokens.filter(|tokens| (1..=limits::TOKENS).contains(tokens))
 }
 
 /// For a result of which only the length is given.

@@ -3,21 +3,21 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Act, AgentRef, Convention, Entry, fill, genai};
+use super::{Convention, Entry, Ids, Operation, dollars, fill, finish_reason, genai, reserved};
+use crate::formats::otlp::envelope::HIDDEN;
 
 pub const CONVENTION: Convention = Convention {
     knows: |entry| entry.get(&[KIND, PROMPT]).is_some(),
     read,
-    session: |entry| entry.text(&["session.id"]),
-    agent,
+    ids,
+    // LangChain's instrumentation gives this kind to each step of a node that is named `agent`.
+    is_agent: |entry| entry.is(KIND, "agent") && graph_node(entry).is_none(),
 };
 
 const KIND: &str = "openinference.span.kind";
 const PROMPT: &str = "llm.token_count.prompt";
-/// Stands for content that was hidden. Taken as text, it would make every tool call look the same.
-const HIDDEN: &str = "__REDACTED__";
 
-fn read(entry: &Entry) -> Option<Act> {
+fn read(entry: &Entry) -> Option<Operation> {
     match entry.text(&[KIND]).map(|kind| kind.to_uppercase()).as_deref() {
         Some("LLM") | None => call(entry).or_else(|| genai::call(entry)),
         Some("TOOL") => Some(tool(entry)),
@@ -25,12 +25,15 @@ fn read(entry: &Entry) -> Option<Act> {
     }
 }
 
-fn call(entry: &Entry) -> Option<Act> {
+fn call(entry: &Entry) -> Option<Operation> {
     /// The provider's answer, or the request's settings.
     #[derive(Default, Deserialize)]
     struct Body {
         id: Option<String>,
         model: Option<String>,
+        max_tokens: Option<Value>,
+        max_completion_tokens: Option<Value>,
+        max_output_tokens: Option<Value>,
     }
     let body = |key| {
         let text = entry.get(&[key]).and_then(Value::as_str);
@@ -44,16 +47,26 @@ fn call(entry: &Entry) -> Option<Act> {
         "cache_write_tokens": entry.get(&["llm.token_count.prompt_details.cache_write"]),
         "reasoning_tokens": entry.get(&["llm.token_count.completion_details.reasoning"]),
     });
+    let (request, answer) = (body("llm.invocation_parameters"), body("output.value"));
     let model = entry
         .text(&["llm.response.model_name", "llm.model_name", "llm.request.model_name"])
-        .or_else(|| body("llm.invocation_parameters").model);
+        .or(request.model);
     // With no model beside it, an id may be part of what the model said.
-    let answer = body("output.value");
     let call_id = entry.text(&["gen_ai.response.id"]).or(answer.model.and(answer.id));
-    Act::call(entry, json!({"model": model, "call_id": call_id, "usage": usage, "error": entry.error()}))
+    let most = request.max_completion_tokens.or(request.max_output_tokens).or(request.max_tokens);
+    let fields = json!({
+        "finish_reason": finish_reason(entry, model.as_deref(), call_id.as_deref()),
+        "model": model,
+        "call_id": call_id,
+        "usage": usage,
+        "max_output_tokens": reserved(most.and_then(|most| most.as_u64())),
+        "cost_usd": dollars(entry, &["llm.cost.total"]),
+        "error": entry.error(),
+    });
+    Operation::call(entry, fields)
 }
 
-fn tool(entry: &Entry) -> Act {
+fn tool(entry: &Entry) -> Operation {
     let shown = |key| entry.get(&[key]).filter(|value| *value != HIDDEN);
     let mut fields = json!({
         "tool": entry.get(&["tool.name"]),
@@ -63,14 +76,15 @@ fn tool(entry: &Entry) -> Act {
         "error": entry.error().map(|_| true),
     });
     fill(&mut fields, &json!({"tool": (!entry.name.is_empty()).then_some(&entry.name)}));
-    Act::tool(entry, fields)
+    Operation::wrapped_tool(entry, fields)
 }
 
-fn agent(entry: &Entry) -> Option<AgentRef> {
-    let metadata = entry.text(&["metadata"]).and_then(|text| text.parse::<Value>().ok()).unwrap_or_default();
-    let noted = |key: &str| metadata[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-    if let Some(node) = noted("langgraph_node") {
-        return genai::graph_node(noted("langgraph_checkpoint_ns"), Some(node));
-    }
-    entry.text(&["agent.name", "graph.node.id"]).map(AgentRef::named)
+fn ids(entry: &Entry) -> Ids {
+    let agent = graph_node(entry).unwrap_or_else(|| Ids::named(entry.text(&["agent.name", "graph.node.id"])));
+    Ids { session: entry.text(&["session.id"]), ..agent }
+}
+
+fn graph_node(entry: &Entry) -> Option<Ids> {
+    let metadata = entry.text(&["metadata"])?.parse::<Value>().ok()?;
+    genai::graph_node(|key| metadata[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned))
 }

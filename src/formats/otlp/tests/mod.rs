@@ -1,7 +1,11 @@
+mod linking;
+mod scripted;
+
 use serde_json::{Value, json};
 
 use super::*;
 use crate::config::Config;
+use crate::domain::units::Timestamp;
 use crate::formats::item::Item;
 
 const EPOCH: u64 = 1_772_355_600_000;
@@ -69,7 +73,12 @@ fn logs(common: Value, records: &[(&str, Value)]) -> Value {
 
 fn mapped(request: &Value, settings: &str) -> Mapped {
     let entries = Encoding::Json.decode(request.to_string().as_bytes()).unwrap();
-    map(&entries, &Config::with(&format!("[otlp]\n{settings}")).unwrap().otlp)
+    let mut mapped = map(&entries, &Config::with(&format!("[otlp]\n{settings}")).unwrap().otlp);
+    let mut linker = Linker::default();
+    for (at, span) in std::mem::take(&mut mapped.spans) {
+        mapped.events.extend(linker.link(span, Timestamp(0)).into_iter().map(|event| (at, event)));
+    }
+    mapped
 }
 
 fn events(request: &Value) -> Vec<Value> {
@@ -109,10 +118,56 @@ fn a_genai_span_gives_every_field_of_a_call() {
         "type": "llm_call", "agent_id": "c", "session_id": "c", "trace_id": TRACE,
         "timestamp": "2026-03-01T09:00:00.250Z", "labels": {"service.name": "shop", "team": "search"}, "model": "gpt-4o-0806",
         "call_id": "r1", "input_tokens": 1000, "cache_read_tokens": 600, "cache_write_tokens": 300,
-        "output_tokens": 70, "reasoning_tokens": 50, "context_window": null, "error": null,
+        "cache_write_1h_tokens": 0, "output_tokens": 70, "reasoning_tokens": 50, "context_window": null, "error": null,
     });
     let found = events(&traces(&[span(1, 0, [250, 900], chat(1000, attributes))]));
     assert_eq!(found, [with(expected, json!({"event_id": found[0]["event_id"].as_str().unwrap()}))]);
+}
+
+#[test]
+fn a_span_gives_the_reserved_output_the_cost_and_why_the_reply_ended() {
+    let asks = json!([{"role": "assistant", "parts": [{"type": "tool_call", "id": "a", "name": "ls"}]}]);
+    let stop = |more| chat(1, with(json!({"gen_ai.response.finish_reasons": r#"["stop"]"#}), more));
+    let inference = json!({
+        "llm.token_count.prompt": 1, "llm.invocation_parameters": r#"{"max_completion_tokens": 70}"#,
+        "llm.finish_reason": "length", "llm.cost.total": "0.25",
+    });
+    for (attributes, expected) in [
+        (stop(json!({"gen_ai.request.max_tokens": 900, "operation.cost": "0.5"})), json!([900, 0.5, "stop"])),
+        (stop(json!({"gen_ai.output.messages": asks.to_string()})), json!([null, null, "tool_calls"])),
+        (
+            stop(json!({"gen_ai.response.id": "resp_1", "gen_ai.request.max_tokens": i64::MAX})),
+            json!([null, null, null]),
+        ),
+        (inference, json!([70, 0.25, "length"])),
+    ] {
+        let call = &events(&traces(&[span(1, 0, [0, 1], attributes)]))[0];
+        assert_eq!(json!([call["max_output_tokens"], call["cost_usd"], call["finish_reason"]]), expected);
+    }
+}
+
+#[test]
+fn a_tool_s_text_is_taken_out_of_its_envelope() {
+    let read = |arguments: Value, result: Value| {
+        let text = json!({"gen_ai.tool.call.arguments": arguments.to_string(), "gen_ai.tool.call.result": result.to_string()});
+        let event = events(&traces(&[span(1, 0, [0, 1], tool(text))])).remove(0);
+        ["arguments_hash", "result_hash", "call_id", "error"].map(|field| event[field].clone())
+    };
+    let (arguments, message) =
+        (json!({"path": "a"}), json!({"content": "no", "tool_call_id": "c1", "status": "error"}));
+    let [plain_arguments, plain_result, ..] = read(arguments.clone(), json!("no"));
+    for result in [
+        json!({"type": "tool", "data": message}),
+        json!({"output": {"lc": 1, "kwargs": message}, "kwargs": {"name": "search"}}),
+        json!({"graph": null, "update": {"messages": [{"type": "tool", "data": message}]}}),
+    ] {
+        let wrapped = json!({"input_str": "{'path': 'a'}", "metadata": {"step": 4}, "inputs": arguments});
+        assert_eq!(
+            read(wrapped, result),
+            [plain_arguments.clone(), plain_result.clone(), json!("c1"), json!(true)]
+        );
+    }
+    assert_ne!(read(arguments, json!({"output": "no", "exit_code": 1}))[1], plain_result);
 }
 
 #[test]
@@ -217,7 +272,7 @@ fn agents_that_share_a_conversation_are_apart_and_keep_their_tools() {
     let peers = [1, 2].map(|n| {
         [span(n, 0, [0, 9], agent(&format!("a{n}"))), span(n + 2, n, [n.into(), 5], chat(7, json!({})))]
     });
-    assert_eq!(story(&traces(peers.as_flattened())), ["c/a1: 7", "c/a2: 7"]);
+    assert_eq!(story(&traces(peers.as_flattened())), ["c: 7", "c/a2: 7"]);
 }
 
 #[test]
@@ -279,6 +334,7 @@ fn claude_code_is_split_by_who_asked() {
         request("agent:custom", json!({"agent_id": "a7"})),
         ("api_error", json!({"error": "prompt is too long: 250000 tokens", "query_source": "sdk"})),
         request("compact", json!({})),
+        request("away_summary", json!({})),
         ("compaction", json!({"success": "false"})),
         ("compaction", json!({"success": "true", "post_tokens": "300"})),
         ("user_prompt", json!({})),
@@ -296,7 +352,9 @@ fn claude_code_is_split_by_who_asked() {
     );
     let attributes = json!({"session.id": "s", "gen_ai.conversation.id": "a7", "agent_id": "a7", "input_tokens": 2, "cache_creation_tokens": 98});
     let sub_agent = with(span(1, 0, [0, 1], attributes), json!({"name": "claude_code.llm_request"}));
-    assert_eq!(story(&traces(&[sub_agent])), ["s/a7: 100"]);
+    let request = traces(&[sub_agent]);
+    assert_eq!(story(&request), ["s/a7: 100"]);
+    assert_eq!(events(&request)[0]["labels"]["harness"], "claude-code");
 }
 
 #[test]

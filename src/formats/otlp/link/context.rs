@@ -1,0 +1,352 @@
+//! One context window, and the evidence that a span is or isn't its own.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::event::{Body, Event, ToolCall};
+use crate::domain::limits;
+use crate::domain::units::{Timestamp, hash};
+use crate::formats::otlp::entry::Nanos;
+use crate::formats::otlp::span::{
+    Ancestry, Call, Kind, Prompt, Signature, Span, SpanId, Tool, ToolRequest, is_random,
+};
+use crate::formats::otlp::tree::agree;
+
+/// Holds a conversation's id that came too late to be the session's.
+const CONVERSATION_LABEL: &str = "conversation_id";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Context {
+    pub group: u64,
+    pub agent_id: String,
+    pub session_id: String,
+    pub parent_agent_id: Option<String>,
+    /// What its spans have said of it.
+    pub conversation: Option<String>,
+    pub key: Option<String>,
+    pub name: Option<String>,
+    /// When its first call began.
+    pub began: Nanos,
+    pub step: Step,
+}
+
+/// A context's latest call, and what has happened since.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Step {
+    pub trace: SpanId,
+    id: SpanId,
+    pub parent: SpanId,
+    /// Its nearest ancestor that hasn't been seen to end.
+    pub open: SpanId,
+    pub agent: Option<SpanId>,
+    tool_start: Option<Nanos>,
+    pub start: Nanos,
+    pub end: Nanos,
+    signature: Signature,
+    /// The size and the prompt of the latest call that didn't fail.
+    tokens: u64,
+    prompt: Prompt,
+    /// The hashes that a span would have if it continued this call, or copied it.
+    pub links: Vec<u64>,
+    /// The reply's tool calls that have no result yet.
+    pub requests: Vec<ToolRequest>,
+    made_requests: bool,
+    wants_tools: bool,
+    /// A tool has returned or the call failed, so another call is due.
+    answered: bool,
+    parent_ended: bool,
+    /// The run of its agent is over.
+    pub finished: bool,
+}
+
+impl Signature {
+    /// Copies that are in different traces are found by this.
+    pub fn link(&self) -> u64 {
+        hash(&format!("{}.{}.{}", self.resource, self.input_tokens, self.output_tokens))
+    }
+}
+
+impl Context {
+    /// Whether the ids on a call's span allow it to be this context's.
+    pub fn admits(&self, span: &Span, call: &Call) -> bool {
+        let session_fits = match &span.ids.session {
+            Some(own) => *own == self.session_id,
+            None => agree(call.ancestry.ids.session.as_ref(), self.conversation.as_ref()),
+        };
+        session_fits
+            && span.ids.key == self.key
+            && span.ids.agent_id.as_ref().is_none_or(|id| *id == self.agent_id)
+    }
+
+    /// Whether the ids on a tool's span allow it. Few instrumentations say as much there as on a call's.
+    pub fn admits_tool(&self, span: &Span) -> bool {
+        let ours = [&self.key, &self.name];
+        let is_ours = |said: &Option<String>| said.is_some() && ours.contains(&said);
+        span.ids.agent_id.as_ref().is_none_or(|id| *id == self.agent_id)
+            && agree(span.ids.session.as_ref(), self.conversation.as_ref())
+            && (span.ids.key.is_none()
+                || self.key.is_none()
+                || is_ours(&span.ids.key)
+                || is_ours(&span.ids.name))
+    }
+
+    /// Whether a span is around the latest call, or is another instrumentation's record of it.
+    pub fn is_copied_by(&self, span: &Span, call: &Call) -> bool {
+        let (step, ours, theirs) = (&self.step, self.step.signature, call.signature);
+        let same_counts =
+            (ours.input_tokens, ours.output_tokens) == (theirs.input_tokens, theirs.output_tokens);
+        // A copy with ids that the first lacked is how its agent comes to be known by them.
+        let adds_ids = span.ids.session.as_ref().is_some_and(|own| *own != self.session_id)
+            || (span.ids.key.is_some() && span.ids.key != self.key);
+        if span.id == step.open && !step.finished {
+            // One that succeeded around one that failed was retried.
+            return if same_counts { !adds_ids } else { ours.input_tokens > 0 };
+        }
+        same_counts
+            && !adds_ids
+            && ours.instrumentation != theirs.instrumentation
+            && agree(ours.response_id, theirs.response_id)
+            && (step.overlaps(span, call) || span.parent == step.id || span.id == step.parent)
+    }
+
+    /// How many replies back a call's prompt continues the latest one. A late call may be what it continued.
+    pub fn continued_by(&self, span: &Span, call: &Call) -> Option<usize> {
+        let (step, prompt) = (&self.step, &call.prompt);
+        let back = |hashes: &[u64]| hashes.iter().position(|hashed| step.links.contains(hashed));
+        let precedes = || step.prompt.earlier.iter().position(|earlier| Some(*earlier) == prompt.whole);
+        match call.start < step.start {
+            _ if step.overlaps(span, call) => None,
+            true => precedes(),
+            false => back(&prompt.earlier).or(back(&prompt.tool_ids)),
+        }
+    }
+
+    /// Whether a call has the same parent, or the same agent's span around it.
+    pub fn has_sibling(&self, span: &Span, call: &Call) -> bool {
+        let step = &self.step;
+        let same_run = call
+            .ancestry
+            .agent
+            .is_some_and(|run| step.agent == Some(run) || (step.open == run && !step.finished));
+        step.trace == span.trace && (span.parent == step.parent || same_run)
+    }
+
+    /// Whether a sibling's prompt shows it to be another conversation, as in a batch job or a summarizer.
+    pub fn is_unlike(&self, span: &Span, call: &Call) -> bool {
+        let step = &self.step;
+        let other_system = !agree(step.prompt.system, call.prompt.system);
+        let starts_anew = call.prompt.is_opening() && !step.wants_tools && !step.answered;
+        step.prompt.whole.and(call.prompt.whole).is_some()
+            && (step.overlaps(span, call)
+                || (other_system && !step.requests.is_empty())
+                || (step.is_larger_than(call) && (other_system || starts_anew)))
+    }
+
+    /// How many signs there are that a call is the next step, where each step has a span of its own and
+    /// the prompt doesn't say. None for fewer than two.
+    pub fn signs_of_next_step(&self, span: &Span, call: &Call) -> Option<usize> {
+        let step = &self.step;
+        let grew = call.prompt.whole.is_none() && !step.is_larger_than(call);
+        let signs = [step.answered && step.requests.is_empty(), step.parent_ended, grew];
+        let could_be = step.trace == span.trace
+            && !step.finished
+            && step.precedes(span, call)
+            && !step.encloses(&call.ancestry)
+            && agree(step.agent, call.ancestry.agent)
+            && !self.is_other_agent(span, call);
+        Some(signs.into_iter().filter(|sign| *sign).count()).filter(|count| could_be && *count >= 2)
+    }
+
+    /// Whether a call that nothing else ties to this context is another's, though it has the same ids.
+    pub fn excludes(&self, span: &Span, call: &Call) -> bool {
+        let step = &self.step;
+        if span.ids.agent_id.is_some() || step.end == 0 {
+            return false;
+        }
+        if span.ids.key.is_some() {
+            // Another run of a sub-agent has a window of its own.
+            return call.prompt.is_opening() && (self.parent_agent_id.is_some() || step.overlaps(span, call));
+        }
+        let inherited = &call.ancestry.ids;
+        if span.ids.session.is_none() && inherited.session.is_none() && inherited.agent_id.is_none() {
+            return true;
+        }
+        let (smaller, waiting) = (step.is_larger_than(call), step.is_waiting() && step.precedes(span, call));
+        let same_agent = step.prompt.system.is_some_and(|system| call.prompt.system == Some(system));
+        let looks_nested =
+            (call.prompt.is_opening() && !step.requests.is_empty()) || (smaller && !step.parent_ended);
+        step.trace == span.trace
+            && (step.encloses(&call.ancestry)
+                || step.overlaps(span, call)
+                || (!step.finished && !agree(step.agent, call.ancestry.agent))
+                || (self.is_other_agent(span, call) && (smaller || waiting || span.ids.session.is_none()))
+                || (waiting && looks_nested && !same_agent))
+    }
+
+    /// Whether a new context may be running in one of this one's tools.
+    pub fn may_have_spawned(&self, span: &Span, call: &Call) -> bool {
+        let step = &self.step;
+        let elsewhere = span.parent != step.parent && span.parent != 0;
+        let in_tool = match call.ancestry.tool_start {
+            Some(start) => step.encloses(&call.ancestry) && step.start <= start,
+            None => step.is_waiting() && (elsewhere || step.made_requests),
+        };
+        in_tool && !step.finished && step.precedes(span, call)
+    }
+
+    fn is_other_agent(&self, span: &Span, call: &Call) -> bool {
+        let name = span.ids.name.as_ref().or(call.ancestry.ids.name.as_ref());
+        !agree(self.step.prompt.system, call.prompt.system) || !agree(self.name.as_ref(), name)
+    }
+
+    /// Takes a call. Returns its event, after those of the results that only its prompt shows.
+    pub fn take_call(&mut self, span: &Span, call: Call) -> Vec<Event> {
+        let ids = span.ids.clone().or(call.ancestry.ids.clone());
+        self.conversation = self.conversation.take().or(ids.session);
+        self.name = ids.name.or(self.name.take());
+        let mut events = Vec::new();
+        if call.start >= self.step.start {
+            events = self.recover_results(&call);
+            self.step = self.step.next(span, &call);
+        }
+        self.began = if self.began == 0 { call.start } else { self.began.min(call.start) };
+        events.push(call.event.0);
+        events.into_iter().map(|event| self.sign(event)).collect()
+    }
+
+    fn recover_results(&self, call: &Call) -> Vec<Event> {
+        let mut events = Vec::new();
+        for result in call.results.iter().filter(|_| !self.step.answered) {
+            let Body::ToolCall(ToolCall { call_id: Some(id), .. }) = &result.0.body else { continue };
+            if self.step.requests.iter().any(|request| request.id == *id) {
+                let of_call = call.event.0.clone();
+                events.push(Event {
+                    body: result.0.body.clone(),
+                    event_id: Some(format!("{:016x}", hash(&format!("{:?}.{id}", of_call.event_id)))),
+                    // Just before the call, whose count includes it.
+                    timestamp: of_call.timestamp.map(|at| Timestamp(at.0 - 1)),
+                    ..of_call
+                });
+            }
+        }
+        events
+    }
+
+    /// Takes a tool's result, and names it by the id that the model gave its call.
+    pub fn take_tool(&mut self, span: &Span, tool: &Tool) -> Event {
+        let mut event = tool.event.0.clone();
+        if let Body::ToolCall(result) = &mut event.body
+            && span.end >= self.step.start
+        {
+            self.step.answered = true;
+            let request = self.step.request_for(result).map(|at| self.step.requests.remove(at));
+            if let Some(request) = request.filter(|_| !tool.has_call_id) {
+                result.call_id = Some(request.id);
+            }
+        }
+        self.sign(event)
+    }
+
+    /// Notes that the nearest open ancestor of the latest call has ended.
+    pub fn leave(&mut self, span: &Span) {
+        let step = &mut self.step;
+        step.open = span.parent;
+        match span.kind {
+            Kind::Call(_) if !step.finished => step.parent = span.parent,
+            Kind::Agent if !step.finished => {
+                (step.agent, step.finished) = (Some(span.id), true);
+                self.name = self.name.take().or(span.ids.name.clone());
+            }
+            Kind::Tool(_) => step.finished = true,
+            _ => step.parent_ended = true,
+        }
+        self.conversation = self.conversation.take().or(span.ids.session.clone());
+    }
+
+    fn sign(&self, event: Event) -> Event {
+        let mut labels = event.labels;
+        if let Some(late) = self.conversation.as_ref().filter(|id| **id != self.session_id)
+            && labels.len() < limits::LABELS
+        {
+            labels.insert(CONVERSATION_LABEL, late);
+        }
+        Event {
+            agent_id: self.agent_id.clone(),
+            session_id: Some(self.session_id.clone()),
+            parent_agent_id: self.parent_agent_id.clone(),
+            agent_name: self.name.clone().or(event.agent_name),
+            labels,
+            ..event
+        }
+    }
+}
+
+impl Step {
+    fn next(&self, span: &Span, call: &Call) -> Self {
+        let placed = Self {
+            trace: span.trace,
+            id: span.id,
+            parent: span.parent,
+            open: span.parent,
+            agent: call.ancestry.agent,
+            tool_start: call.ancestry.tool_start,
+            start: call.start,
+            end: span.end.max(1),
+            signature: call.signature,
+            ..Self::default()
+        };
+        // A retry continues the prompt before the one that failed.
+        if call.signature.input_tokens == 0 {
+            let Self { prompt, links, tokens, .. } = self.clone();
+            return Self { prompt, links, tokens, answered: true, ..placed };
+        }
+        let asked =
+            call.requests.iter().filter(|request| is_random(&request.id)).map(|request| hash(&request.id));
+        let answered = call.prompt.tool_ids.first().copied().filter(|_| call.requests.is_empty());
+        Self {
+            tokens: call.signature.input_tokens,
+            prompt: Prompt { tool_ids: Vec::new(), ..call.prompt.clone() },
+            links: asked.chain(answered).chain(call.prompt.whole).chain([call.signature.link()]).collect(),
+            requests: call.requests.clone(),
+            made_requests: !call.requests.is_empty(),
+            wants_tools: call.wants_tools || !call.requests.is_empty(),
+            ..placed
+        }
+    }
+
+    /// Which of the open requests a tool's span answers: by id, by name and arguments, by name, or as the
+    /// only one, since a handoff's span isn't named for its tool.
+    pub fn request_for(&self, tool: &ToolCall) -> Option<usize> {
+        let (name, arguments) = (hash(&tool.tool), tool.arguments_hash.map(|hashed| hashed.0));
+        let fit = |request: &ToolRequest| {
+            (tool.call_id.as_ref() == Some(&request.id), request.tool == name, request.arguments == arguments)
+        };
+        let (at, best) = self.requests.iter().enumerate().rev().max_by_key(|(_, request)| fit(request))?;
+        let (by_id, by_name, _) = fit(best);
+        (by_id || by_name || (self.requests.len() == 1 && tool.tool.starts_with("handoff"))).then_some(at)
+    }
+
+    /// Whether it may be waiting for a tool.
+    fn is_waiting(&self) -> bool {
+        let unseen = !self.parent_ended || (self.wants_tools && !self.answered);
+        !self.finished && if self.made_requests { !self.requests.is_empty() } else { unseen }
+    }
+
+    /// Whether a call is in a tool that this one isn't in.
+    fn encloses(&self, ancestry: &Ancestry) -> bool {
+        ancestry.tool_start.is_some_and(|start| start >= self.start && Some(start) != self.tool_start)
+    }
+
+    fn is_larger_than(&self, call: &Call) -> bool {
+        (1..self.tokens).contains(&call.signature.input_tokens)
+    }
+
+    fn precedes(&self, span: &Span, call: &Call) -> bool {
+        self.start <= call.start && !self.overlaps(span, call)
+    }
+
+    /// JavaScript times each span from its own reading of the clock, so a tenth of a call is allowed for.
+    fn overlaps(&self, span: &Span, call: &Call) -> bool {
+        let shorter = self.end.saturating_sub(self.start).min(span.end.saturating_sub(call.start));
+        self.end.min(span.end).saturating_sub(self.start.max(call.start)) > shorter / 10
+    }
+}
