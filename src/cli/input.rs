@@ -15,7 +15,7 @@ use crate::domain::event::{Body, Event};
 use crate::domain::limits;
 use crate::domain::units::{Tokens, hash};
 use crate::formats::files;
-use crate::formats::item::{FOREIGN, Item};
+use crate::formats::item::{FOREIGN, Item, may_be_foreign};
 use crate::formats::reader::Reader;
 use crate::formats::{avro_file, otlp, transcripts};
 
@@ -121,6 +121,7 @@ impl Reading<'_> {
     pub fn each<'s>(&'s self, mut take: impl FnMut(Event, Place<'s>) -> Result<()>) -> Result<()> {
         let (started, mut last_line) = (Instant::now(), Instant::now());
         let mut wants_bar = io::stderr().is_terminal();
+        let mut skipped = 0;
         for file in &self.paths {
             let unreadable = || format!("can't read {}", file.display());
             let input: Box<dyn Read> = if file == "-" {
@@ -137,7 +138,7 @@ impl Reading<'_> {
             for item in items.with_context(unreadable)? {
                 let item = item.with_context(unreadable)?;
                 if let (Item::Bad { line, why }, Some(doubts)) = (&item, &mut doubts)
-                    && (why.field.as_deref() == Some("type") || is_protobuf)
+                    && (may_be_foreign(why) || is_protobuf)
                 {
                     doubts.push((*line, why.clone()));
                     continue;
@@ -166,9 +167,11 @@ impl Reading<'_> {
             }
             if let Some([(line, why), ..]) = doubts.as_deref() {
                 self.say(Place { file, line: *line }, &format_args!("warning: {} ({why})", FOREIGN));
+                skipped += 1;
             }
         }
         self.bar.finish_and_clear();
+        ensure!(skipped < self.paths.len(), "none of the files has events or a transcript");
         Ok(())
     }
 

@@ -1,43 +1,42 @@
-//! Finding files, and reading them as people save them: gzipped, in UTF-16, or with a byte-order mark.
+//! Finding files, and reading them as people save them: packed, in UTF-16, or with a byte-order mark.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
+use walkdir::{DirEntry, WalkDir};
+
+use super::codec::{json, zstd};
 
 /// The endings of the files that are taken from a folder, and of those among them that can be followed.
-pub const DATA: &[&str] = &["json", "jsonl", "ndjson", "avro", "pb", "binpb", "gz"];
+pub const DATA: &[&str] = &["json", "jsonl", "ndjson", "avro", "pb", "binpb", "gz", "zst"];
 pub const PLAIN: &[&str] = DATA.split_at(3).0;
 /// What Claude Code keeps beside its transcripts.
 const SIDE_FILES: &[&str] = &["sessions-index.json", "tool-results"];
-const ARCHIVES: &[(&str, &[u8])] =
-    &[("zip", b"PK\x03\x04"), ("xz", b"\xfd7zX"), ("zstd", b"\x28\xb5\x2f\xfd"), ("bzip2", b"BZh")];
+const GZIP: &[u8] = b"\x1f\x8b";
+/// Kinds of packing that aren't read.
+const ARCHIVES: &[(&str, &[u8])] = &[("zip", b"PK\x03\x04"), ("xz", b"\xfd7zX"), ("bzip2", b"BZh")];
 
 /// `path` itself, or if it is a folder the files under it that have one of `endings`, by name.
 pub fn list(path: &Path, endings: &[&str]) -> Vec<Result<PathBuf, (PathBuf, io::Error)>> {
     if !path.is_dir() {
         return vec![Ok(path.to_owned())];
     }
-    let mut entries = match fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-        Ok(entries) => entries,
-        Err(error) => return vec![Err((path.to_owned(), error))],
+    let name = |entry: &DirEntry| entry.file_name().to_string_lossy().to_lowercase();
+    // macOS leaves a `._` twin of each file in archives and on shared disks.
+    let is_side_file =
+        |name: &str| name.starts_with("._") || name.ends_with(".meta.json") || SIDE_FILES.contains(&name);
+    let is_wanted = |entry: &DirEntry| {
+        !entry.file_type().is_dir()
+            && name(entry).rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending))
     };
-    entries.sort_by_cached_key(fs::DirEntry::file_name);
-    let mut found = Vec::new();
-    for entry in entries {
-        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_lowercase());
-        // macOS leaves a `._` twin of each file in archives and on shared disks.
-        if name.starts_with("._") || name.ends_with(".meta.json") || SIDE_FILES.contains(&&*name) {
-            continue;
-        }
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            found.extend(list(&path, endings));
-        } else if name.rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending)) {
-            found.push(Ok(path));
-        }
-    }
-    found
+    let entries = WalkDir::new(path).min_depth(1).sort_by_file_name().into_iter();
+    let found = entries.filter_entry(|entry| !is_side_file(&name(entry))).filter_map(|entry| match entry {
+        Ok(entry) => is_wanted(&entry).then(|| Ok(entry.into_path())),
+        Err(error) => Some(Err((error.path().unwrap_or(path).to_owned(), error.into()))),
+    });
+    found.collect()
 }
 
 /// A file's name without the endings that say how it is stored.
@@ -59,46 +58,31 @@ pub fn state_folder(name: &str) -> io::Result<PathBuf> {
 
 /// Whether a file that starts so is text that needs no decoding.
 pub fn is_plain(start: &[u8]) -> bool {
-    // A zero so early is UTF-16 or some binary format.
-    let is_coded =
-        matches!(start, [0x1f, 0x8b, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]);
-    !is_coded && !start.starts_with(b"Obj\x01") && !ARCHIVES.iter().any(|(_, magic)| start.starts_with(magic))
+    // A zero so early is some binary format, and the other two are the marks of UTF-16.
+    let is_coded = matches!(start, [0, ..] | [_, 0, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    let mut magics =
+        [GZIP, zstd::MAGIC, b"Obj\x01"].into_iter().chain(ARCHIVES.iter().map(|(_, magic)| *magic));
+    !is_coded && !magics.any(|magic| start.starts_with(magic))
 }
 
-/// The input as UTF-8. A leading mark is left for the reader to skip.
-pub fn decoded<'a>(input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
-    let (start, input) = peek(input)?;
-    match start[..] {
-        [0x1f, 0x8b, ..] => {
-            let (start, input) = peek(MultiGzDecoder::new(input))?;
-            as_utf8(&start, input)
-        }
-        _ => as_utf8(&start, input),
-    }
-}
-
-fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl BufRead)> {
+/// The input unpacked, and any text in it as UTF-8 with no byte-order mark.
+pub fn decoded<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+    const BUFFER_BYTES: usize = 1 << 16;
     let mut start = Vec::new();
     input.by_ref().take(4).read_to_end(&mut start)?;
-    Ok((start.clone(), BufReader::with_capacity(1 << 16, Cursor::new(start).chain(input))))
-}
-
-fn as_utf8<'a>(start: &[u8], mut input: impl BufRead + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     if let Some((name, _)) = ARCHIVES.iter().find(|(_, magic)| start.starts_with(magic)) {
-        return Err(io::Error::other(format!("it is packed with {name}: unpack it, or use gzip")));
+        return Err(io::Error::other(format!("it is packed with {name}: unpack it, or use gzip or zstd")));
     }
-    let unit = match start {
-        [0xff, 0xfe, ..] | [b'{' | b'[', 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, b'{' | b'[', ..] => u16::from_be_bytes,
-        _ => return Ok(Box::new(input)),
+    let input = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(start.clone()).chain(input));
+    let unpacked: Box<dyn Read> = match &start[..] {
+        zstd::MAGIC => Box::new(zstd::Decoder::new(input)),
+        start if start.starts_with(GZIP) => Box::new(MultiGzDecoder::new(input)),
+        _ => Box::new(input),
     };
-    let mut bytes = Vec::new();
-    input.read_to_end(&mut bytes)?;
-    let units = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit));
-    Ok(Box::new(Cursor::new(String::from_utf16_lossy(&units))))
+    Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, json::utf8_reader(unpacked))))
 }
 
 pub fn read_text(path: &Path) -> io::Result<String> {
     let text = io::read_to_string(decoded(File::open(path)?)?)?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

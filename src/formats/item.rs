@@ -8,6 +8,11 @@ use crate::domain::event::Event;
 /// What is said of some other JSON file in a folder.
 pub const FOREIGN: &str = "this is neither events nor a transcript, and was skipped";
 
+/// Whether any JSON at all would get this error, so that the file may never have been meant for us.
+pub fn may_be_foreign(why: &BadRecord) -> bool {
+    why.field.as_deref() == Some("type")
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Item {
     Event {

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-fn encodings(text: &str) -> [Vec<u8>; 4] {
+fn encodings(text: &str) -> [Vec<u8>; 5] {
     let mut gzipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzipped.write_all(text.as_bytes()).unwrap();
     [
@@ -16,6 +16,7 @@ fn encodings(text: &str) -> [Vec<u8>; 4] {
         format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
         gzipped.finish().unwrap(),
+        ruzstd::encoding::compress_to_vec(text.as_bytes(), ruzstd::encoding::CompressionLevel::Fastest),
     ]
 }
 
@@ -73,6 +74,7 @@ fn what_cannot_be_read_is_refused_with_the_cause() {
         ),
         (b"{\"steps\": [\n  {\"cost_usd\": NaN}]}\n", "NaN and Infinity must be null"),
         (b"{\"logprobs\": [-Infinity]}\n", "NaN and Infinity must be null"),
+        (b"{\0\"\0a\0\"\0:\x001\0}\0", "UTF-16 with no byte-order mark"),
         (b"\xfd7zXZ\0", "packed with xz"),
     ] {
         assert_contains(&run(rotwatch().args(["replay", "-"]), saved).error(), cause);
@@ -120,4 +122,32 @@ fn a_folder_s_other_files_are_skipped_and_a_run_s_parts_are_read_in_order() {
     assert_eq!(ran.stderr.lines().count(), 1);
     assert_contains(&ran.stderr, "config.json, line 1: warning: this is neither events nor a transcript");
     run(rotwatch().arg("replay").arg(folder.path().join("config.json")), "").error();
+}
+
+#[test]
+fn a_file_that_was_meant_for_us_but_is_not_understood_fails_its_folder() {
+    let good = json!({"type": "llm_call", "agent_id": "a", "input_tokens": 9000});
+    let replay_beside = |first: &Value, records: &[Value]| {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("first.json"), first.to_string()).unwrap();
+        fs::write(folder.path().join("second.jsonl"), lines(records)).unwrap();
+        run(rotwatch().arg("replay").arg(folder.path()), "")
+    };
+    let (package, counts) = (json!({"name": "app", "type": "module"}), json!({"promptTokenCount": 9000}));
+    replay_beside(&good, &[package.clone(), package.clone()]).ok();
+    replay_beside(&good, &[json!({"totals": counts})]).ok();
+    for (records, cause) in [
+        (vec![json!({"type": "lm_call", "agent_id": "b"})], "type: expected one of llm_call"),
+        (
+            vec![json!({"kind": "start"}), json!({"kind": "reply", "usage": counts})],
+            "a format that isn't known",
+        ),
+        (
+            vec![json!({"type": "reply", "sessionId": "s", "usageMetadata": counts})],
+            "a format that isn't known",
+        ),
+    ] {
+        assert_contains(&replay_beside(&good, &records).error(), cause);
+    }
+    assert_contains(&replay_beside(&package, std::slice::from_ref(&package)).error(), "none of the files");
 }

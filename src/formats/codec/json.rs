@@ -1,5 +1,9 @@
 //! One JSON value, with errors that a user can act on.
 
+use std::borrow::Cow;
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -7,6 +11,21 @@ use super::BadRecord;
 
 pub fn print(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("our types are valid JSON")
+}
+
+/// Takes off a byte-order mark, and turns the UTF-16 that one may announce into UTF-8. Other bytes pass as they are.
+pub fn utf8_reader(input: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+/// As `utf8_reader`, with no copy of a text that starts in ASCII.
+pub fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+    if bytes.first().is_none_or(u8::is_ascii) {
+        return bytes.into();
+    }
+    let mut text = Vec::new();
+    utf8_reader(bytes).read_to_end(&mut text).expect("bytes in memory can be read");
+    text.into()
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BadRecord> {
@@ -30,14 +49,23 @@ fn describe(error: &serde_json::Error, bytes: &[u8]) -> BadRecord {
         [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..] if error.is_syntax() => {
             "NaN and Infinity must be null"
         }
+        [0, ..] => "it has a zero byte, as UTF-16 with no byte-order mark does",
         _ if cause.contains("unicode") && str::from_utf8(line).is_err() => "the text isn't UTF-8",
         _ => cause,
     };
     match error.line() {
-        _ if error.is_data() => BadRecord::new(cause),
+        _ if error.is_data() => BadRecord::new(unquoted(cause)),
         _ if error.is_eof() => BadRecord::new("not valid JSON: it ends before it is complete"),
         1 => BadRecord::new(format!("not valid JSON: {cause}, at column {column}")),
         line => BadRecord::new(format!("not valid JSON: {cause}, {} lines further down", line - 1)),
+    }
+}
+
+/// serde quotes a string that it didn't expect, which may be someone's text.
+fn unquoted(cause: &str) -> String {
+    match (cause.split_once("string \""), cause.rsplit_once(", expected ")) {
+        (Some((before, _)), Some((_, expected))) => format!("{before}a string, expected {expected}"),
+        _ => cause.to_owned(),
     }
 }
 

@@ -1,10 +1,19 @@
 //! Cuts a file or a request into JSON records: one object, an array, or lines, pretty-printed or not.
+//!
+//! It is our own because serde_json's stream ends at the first broken record, can't step through an
+//! array, and puts no bound on a record's size.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 
-use super::BYTE_ORDER_MARK;
+use super::{BYTE_ORDER_MARK, BadRecord};
+
+/// One record of a file, which may be a whole transcript. Past this, none of it is kept.
+const RECORD_BYTES: usize = 128 << 20;
+/// A longer line is read in pieces.
+const PIECE_BYTES: usize = 1 << 20;
 
 /// One top-level value, or one item of a top-level array. It may not be valid JSON.
+#[derive(Default)]
 pub struct Record {
     pub line: usize,
     pub bytes: Vec<u8>,
@@ -12,11 +21,27 @@ pub struct Record {
     pub cut_short: bool,
     /// It is the first item of a top-level array.
     pub begins_list: bool,
+    too_long: bool,
+}
+
+impl Record {
+    /// Its bytes, unless it had too many to keep.
+    pub fn checked(&self) -> Result<&[u8], BadRecord> {
+        let too_long =
+            || BadRecord::new(format!("the record is longer than the limit of {} MiB", RECORD_BYTES >> 20));
+        if self.too_long { Err(too_long()) } else { Ok(&self.bytes) }
+    }
+
+    fn extend(&mut self, bytes: &[u8]) {
+        self.too_long |= self.bytes.len() + bytes.len() > RECORD_BYTES;
+        if self.too_long { self.bytes = Vec::new() } else { self.bytes.extend(bytes) }
+    }
 }
 
 /// It only matches brackets, so a broken record costs its own line and not the rest of the input.
 pub struct Records<R> {
     input: R,
+    /// A line, or a piece of one.
     line: Vec<u8>,
     line_number: usize,
     position: usize,
@@ -30,18 +55,24 @@ impl<R: BufRead> Records<R> {
         Self { input, line: Vec::new(), line_number: 0, position: 0, in_array: false, unclosed: false }
     }
 
+    fn line_goes_on(&self) -> bool {
+        self.line.len() == PIECE_BYTES && !self.line.ends_with(b"\n")
+    }
+
     fn next_line(&mut self) -> io::Result<bool> {
+        let is_new = !self.line_goes_on();
         self.line.clear();
-        let more = self.input.read_until(b'\n', &mut self.line)? > 0;
-        self.line_number += 1;
-        // Files that were joined end to end have a mark at each join.
-        self.position = if self.line.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        let more = self.input.by_ref().take(PIECE_BYTES as u64).read_until(b'\n', &mut self.line)? > 0;
+        self.line_number += usize::from(is_new);
+        // Files that were joined end to end have a mark at each join, where no decoder looks for one.
+        self.position =
+            if is_new && self.line.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         Ok(more)
     }
 
     /// Moves to the start of the next record, if there is one, and gives it with no bytes yet.
     fn skip_separators(&mut self) -> io::Result<Option<Record>> {
-        let mut record = Record { line: 0, bytes: Vec::new(), cut_short: false, begins_list: false };
+        let mut record = Record::default();
         loop {
             match self.line.get(self.position).copied() {
                 None if self.next_line()? => continue,
@@ -65,17 +96,23 @@ impl<R: BufRead> Records<R> {
     fn record(&mut self) -> io::Result<Option<Record>> {
         let Some(mut record) = self.skip_separators()? else { return Ok(None) };
         let indent = self.position;
-        let (mut depth, mut is_flat) = (0, false);
+        let is_object = self.line[self.position] == b'{';
+        let (mut brackets, mut is_flat) = (Brackets::default(), false);
         loop {
-            let rest = &self.line[self.position..];
-            let is_object = depth > 0 || rest.starts_with(b"{");
-            let end = if is_object { closing(rest, &mut depth) } else { Some(rest.len()) };
-            record.bytes.extend(&rest[..end.unwrap_or(rest.len())]);
+            let (rest, line_goes_on) = (&self.line[self.position..], self.line_goes_on());
+            let end = if is_object { brackets.close_in(rest) } else { (!line_goes_on).then_some(rest.len()) };
+            record.extend(&rest[..end.unwrap_or(rest.len())]);
             self.position += end.unwrap_or(rest.len());
             self.unclosed = end.is_none();
             if end.is_some() {
                 return Ok(Some(record));
             }
+            if line_goes_on {
+                self.next_line()?;
+                continue;
+            }
+            // Strings never span lines in JSON.
+            brackets = Brackets { depth: brackets.depth, ..Brackets::default() };
             record.cut_short = !rest.ends_with(b"\n");
             // A record that is pretty-printed goes on with a key, a closing bracket or a deeper line.
             // With no indents, only commas tell the items of its lists from records of their own.
@@ -111,9 +148,9 @@ impl Progress {
         let mut records = Records { line_number: self.lines, in_array: self.in_array, ..Records::new(bytes) };
         let (mut whole, mut used) = (Vec::new(), 0);
         while let Some(Ok(record)) = records.next() {
-            let is_closed = record.bytes.starts_with(b"{") && !records.unclosed;
+            let is_closed = (record.too_long || record.bytes.starts_with(b"{")) && !records.unclosed;
             // Any other record ends where a whole line shows that it does.
-            if !is_closed && !records.line.ends_with(b"\n") {
+            if !is_closed && !records.line.ends_with(b"\n") && !records.line_goes_on() {
                 break;
             }
             whole.push(record);
@@ -125,26 +162,39 @@ impl Progress {
     }
 }
 
-/// Where in `line` the brackets that are open close. Strings never span lines in JSON.
-fn closing(line: &[u8], depth: &mut usize) -> Option<usize> {
-    let mut at = 0;
-    while let Some(byte) = line.get(at) {
-        at += 1;
-        match byte {
-            b'"' => loop {
-                at += line.get(at..)?.iter().position(|byte| matches!(byte, b'"' | b'\\'))? + 1;
-                if line[at - 1] == b'"' {
-                    break;
-                }
+/// How far into a record a scan has got.
+#[derive(Default)]
+struct Brackets {
+    depth: usize,
+    in_string: bool,
+    /// The last byte was a backslash in a string.
+    escapes_next: bool,
+}
+
+impl Brackets {
+    /// Where in `text` the last open bracket closes.
+    fn close_in(&mut self, text: &[u8]) -> Option<usize> {
+        let mut at = 0;
+        while at < text.len() {
+            if std::mem::take(&mut self.escapes_next) {
                 at += 1;
-            },
-            b'{' | b'[' => *depth += 1,
-            b'}' | b']' if *depth == 1 => return Some(at),
-            b'}' | b']' => *depth -= 1,
-            _ => {}
+                continue;
+            }
+            if self.in_string {
+                at += memchr::memchr2(b'"', b'\\', &text[at..])?;
+            }
+            match text[at] {
+                b'\\' => self.escapes_next = self.in_string,
+                b'"' => self.in_string = !self.in_string,
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' if self.depth == 1 => return Some(at + 1),
+                b'}' | b']' => self.depth -= 1,
+                _ => {}
+            }
+            at += 1;
         }
+        None
     }
-    None
 }
 
 impl<R: BufRead> Iterator for Records<R> {
@@ -198,6 +248,32 @@ mod tests {
             }
             assert_eq!(found, whole, "in steps of {step}");
         }
+    }
+
+    #[test]
+    fn a_line_reads_the_same_wherever_its_pieces_end() {
+        for padding in PIECE_BYTES - 16..PIECE_BYTES {
+            let long = format!(r#"{{"a":"{}\"}}\\"}}"#, "x".repeat(padding));
+            let text = format!("[{long},{{}}]\n{{}}");
+            let found =
+                Vec::from_iter(Records::new(text.as_bytes()).flatten().map(|it| (it.line, it.bytes.len())));
+            assert_eq!(found, [(1, long.len()), (1, 2), (2, 2)]);
+        }
+    }
+
+    #[test]
+    fn a_record_past_the_limit_is_not_kept_and_costs_no_other() {
+        let piece = "x".repeat(PIECE_BYTES);
+        let mut input: Box<dyn Read> = Box::new(&b"{\"a\":\""[..]);
+        for _ in 0..RECORD_BYTES / PIECE_BYTES {
+            input = Box::new(input.chain(piece.as_bytes()));
+        }
+        let mut records =
+            Records::new(io::BufReader::with_capacity(PIECE_BYTES, input.chain(&b"\"}\n{}"[..])));
+        let [long, next] = [(); 2].map(|()| records.next().unwrap().unwrap());
+        assert!(long.checked().unwrap_err().problem.contains("limit of 128 MiB"));
+        assert_eq!((long.bytes.capacity(), next.line, next.checked()), (0, 2, Ok(&b"{}"[..])));
+        assert!(records.line.capacity() <= 2 * PIECE_BYTES);
     }
 
     #[test]

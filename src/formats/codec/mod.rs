@@ -10,6 +10,8 @@ mod printer;
 mod tests;
 pub mod usage;
 mod value;
+#[cfg(feature = "daemon")]
+pub mod zstd;
 
 use std::sync::LazyLock;
 
@@ -79,8 +81,8 @@ fn no_registry(id: SchemaId) -> BadRecord {
 }
 
 pub fn decode_json_event(bytes: &[u8]) -> Result<Event, BadRecord> {
-    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
-    match within_limit(bytes)?.trim_ascii_start() {
+    let bytes = &json::as_utf8(within_limit(bytes)?);
+    match bytes.trim_ascii_start() {
         [] => Err(BadRecord::new("the record is empty")),
         [b'{', ..] => json::parse_with(bytes, |bytes| Ok(serde_json::from_slice::<Fields>(bytes)?.event()))?,
         _ => Err(BadRecord::new("expected a JSON object")),

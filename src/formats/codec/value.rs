@@ -55,7 +55,7 @@ impl<'a, V: Given> Field<'a, V> {
         let found = match &*self.value.json() {
             Value::Array(items) => format!("a list of {}", items.len()),
             Value::Object(fields) => format!("an object of {} fields", fields.len()),
-            Value::String(text) if text.len() > 64 => format!("a string of {} bytes", text.len()),
+            Value::String(text) if !is_a_word(text) => format!("a string of {} bytes", text.len()),
             short => short.to_string(),
         };
         BadRecord::at(self.name, format!("{expected}, found {found}"))
@@ -179,6 +179,11 @@ impl Field<'_, Loose<'_>> {
             Field { name, value }.bad(format_args!("expected a string of at most {limit} bytes"))
         })
     }
+}
+
+/// A misspelled name, a number or a time, as against a phrase.
+fn is_a_word(text: &str) -> bool {
+    text.len() <= 40 && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 fn scalar(value: &impl Given, most_bytes: usize) -> Option<Cow<'_, str>> {

@@ -1,4 +1,7 @@
 //! A sentence's words, each as a hash of its stem.
+//!
+//! The stemmer is our own because its hashes are in stored sketches, and in those that producers make.
+//! They must never change with a library's release, and its few rules are easy to write in another language.
 
 use std::sync::LazyLock;
 

@@ -1,6 +1,7 @@
 //! Avro's object container files.
 //!
-//! The crate's reader holds a block to the size of one event, and gives up at the first bad one.
+//! This reader is our own because apache-avro's allows a block only as much memory as one event, and
+//! gives up the rest of a file at the first bad record.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
@@ -8,7 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use super::writer_schema::SelfContained;
 use crate::domain::event::Event;
 use crate::domain::limits;
-use crate::formats::codec::{BadRecord, decode_json_event};
+use crate::formats::codec::{BadRecord, decode_json_event, zstd};
 
 pub const MAGIC: &[u8] = b"Obj\x01";
 /// Packed or not. Most writers' blocks have 64 kB, but some put a whole table in one.
@@ -207,13 +208,9 @@ fn snappy(packed: Vec<u8>) -> io::Result<Vec<u8>> {
 }
 
 fn zstandard(packed: Vec<u8>) -> io::Result<Vec<u8>> {
-    let (mut frames, mut block) = (&packed[..], Vec::new());
-    while !frames.is_empty() {
-        let frame = ruzstd::decoding::StreamingDecoder::new(&mut frames).map_err(invalid)?;
-        frame.take(BLOCK_BYTES + 1 - block.len() as u64).read_to_end(&mut block)?;
-        within_limit(block.len())?;
-    }
-    Ok(block)
+    let mut block = Vec::new();
+    zstd::Decoder::new(&packed[..]).take(BLOCK_BYTES + 1).read_to_end(&mut block)?;
+    within_limit(block.len()).map(|()| block)
 }
 
 fn within_limit(unpacked: usize) -> io::Result<()> {
