@@ -36,7 +36,7 @@ pub struct Hook {
     /// Only this priority and above: low, medium, high or critical
     #[arg(long, value_name = "PRIORITY", default_value = "low")]
     min_priority: Priority,
-    /// Take this as the window of every call
+    /// Take this as the limit, in place of the size at which Claude Code compacts by itself
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(1..=limits::TOKENS))]
     context_window: Option<u64>,
 }
@@ -103,11 +103,12 @@ impl Input {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => self.transcript_path.clone(),
         };
-        let own = self
-            .agent_id
-            .as_ref()
-            .map(|id| main.with_extension("").join(format!("subagents/agent-{id}.jsonl")));
-        own.filter(|own| own.is_file()).unwrap_or(main)
+        let Some(id) = &self.agent_id else { return main };
+        // A workflow keeps its own in `subagents/workflows/<run>/`.
+        let files = walkdir::WalkDir::new(main.with_extension("").join("subagents")).max_depth(3);
+        let name = format!("agent-{id}.jsonl");
+        let own = files.into_iter().flatten().find(|file| file.file_name() == name.as_str());
+        own.map_or(main, walkdir::DirEntry::into_path)
     }
 
     fn is_about(&self, event: &Event) -> bool {
@@ -169,8 +170,9 @@ fn mark(name: &str) -> Result<bool> {
 }
 
 fn output(input: &Input, report: &Report, news: &[&Recommendation]) -> serde_json::Value {
-    let (tokens, window) = (report.context.projected_tokens, report.model.context_window);
-    let mut text = format!("rotwatch: this context holds about {tokens} of {window} tokens.");
+    let (tokens, limit) = (report.context.projected_tokens, report.model.limit());
+    let of = if report.model.limit_is_a_guess() { "of perhaps" } else { "of" };
+    let mut text = format!("rotwatch: this context holds about {tokens} {of} {limit} tokens.");
     for advice in news {
         let Recommendation { priority, action, reason, .. } = advice;
         text += &format!("\n- {action} ({priority}): {} {}", printable(reason), within_reach(*action));

@@ -68,9 +68,13 @@ impl Timeline {
         }
         let (model, name) =
             (&report.model, printable(report.model.name.as_deref().unwrap_or("unknown model")));
+        let limit = model
+            .limit_source
+            .map(|source| format!(", limit {} ({source})", model.limit()))
+            .unwrap_or_default();
         writeln!(
             out,
-            "{gap}{title}: {name}, window {} ({}), {day} UTC",
+            "{gap}{title}: {name}, window {} ({}){limit}, {day} UTC",
             model.context_window, model.window_source
         )?;
         writeln!(out, "time      {COLUMNS}")

@@ -50,12 +50,29 @@ pub enum Body {
     LlmCall(LlmCall),
     ToolCall(ToolCall),
     Chunk(NewChunk),
-    ChunksRemoved { chunk_ids: Vec<String> },
-    ChunkFlagged { chunk_id: String },
+    /// The model that the next call will go to.
+    ModelChanged {
+        model: String,
+        context_window: Option<Tokens>,
+    },
+    /// `tokens_after` is the size that is left, if more went than the chunks, as in a rewind.
+    ChunksRemoved {
+        chunk_ids: Vec<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tokens_after: Option<Tokens>,
+    },
+    ChunkFlagged {
+        chunk_id: String,
+    },
     TaskStarted(TaskStarted),
     Compacted(Compacted),
-    RecommendationResult { recommendation_id: String, result: Verdict },
-    SessionEnded { outcome: Option<Outcome> },
+    RecommendationResult {
+        recommendation_id: String,
+        result: Verdict,
+    },
+    SessionEnded {
+        outcome: Option<Outcome>,
+    },
 }
 
 impl Body {
@@ -64,6 +81,7 @@ impl Body {
             Self::LlmCall(_) => Cause::LlmCall,
             Self::ToolCall(_) => Cause::ToolCall,
             Self::Chunk(_) => Cause::Chunk,
+            Self::ModelChanged { .. } => Cause::ModelChanged,
             Self::ChunksRemoved { .. } => Cause::ChunksRemoved,
             Self::ChunkFlagged { .. } => Cause::ChunkFlagged,
             Self::TaskStarted(_) => Cause::TaskStarted,
@@ -105,6 +123,10 @@ fn bare<S: Serializer>(error: &Option<String>, serializer: S) -> Result<S::Ok, S
     }
 }
 
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 impl LlmCall {
     pub const OVERFLOW: &str = "context_overflow";
 
@@ -133,6 +155,9 @@ pub struct Usage {
     /// Reasoning included.
     pub output_tokens: Tokens,
     pub reasoning_tokens: Tokens,
+    /// Searches and the like that the server ran within the call. The counts then add up all its passes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub server_tool_calls: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -148,6 +173,11 @@ pub struct ToolCall {
     /// The file, or the part of one, that the result is a copy of.
     pub source: Option<TextHash>,
     pub sketch: Option<Sketch>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub argument_tokens: Tokens,
+    /// Whether the result is a skill or a rules file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub instructions: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -182,6 +212,9 @@ pub struct Compacted {
     pub tokens_after: Option<Tokens>,
     pub kept_chunk_ids: Option<Vec<String>>,
     pub recommendation_id: Option<String>,
+    /// Whether the agent had reached its own limit, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forced: Option<bool>,
 }
 
 string_enum! {
@@ -195,13 +228,26 @@ string_enum! {
         #[default]
         Document,
         Summary,
+        Tools,
+        Reasoning,
+        Other,
     }
 }
 
 impl Kind {
     /// Never advised away, and by default kept through a compaction.
     pub fn is_pinned(self) -> bool {
-        matches!(self, Self::System | Self::Task)
+        self.is_fixed() || self == Self::Task
+    }
+
+    /// Sent with every call, whatever the conversation.
+    pub fn is_fixed(self) -> bool {
+        matches!(self, Self::System | Self::Tools)
+    }
+
+    /// Written by the model, and so already counted in a call's output.
+    pub fn is_output(self) -> bool {
+        matches!(self, Self::Reply | Self::Reasoning)
     }
 }
 
@@ -254,5 +300,6 @@ string_enum! {
         RecommendationResult,
         SessionEnded,
         Expired,
+        ModelChanged,
     }
 }

@@ -74,6 +74,21 @@ pub struct ModelSummary {
     pub window_source: WindowSource,
     pub onset: Tokens,
     pub danger_zone: Tokens,
+    /// The size that the agent can really reach, and why. Null where that is the window.
+    #[serde(default)]
+    pub limit_tokens: Option<Tokens>,
+    #[serde(default)]
+    pub limit_source: Option<LimitSource>,
+}
+
+impl ModelSummary {
+    pub fn limit(&self) -> Tokens {
+        self.limit_tokens.unwrap_or(self.context_window)
+    }
+
+    pub fn limit_is_a_guess(&self) -> bool {
+        LimitSource::is_a_guess(self.limit_source, self.window_source)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -183,6 +198,11 @@ pub struct SessionSummary {
     pub lowest_score: f64,
     pub compactions: u32,
     pub overflows: u32,
+    /// What each tool, and each MCP server's tools, returned over the whole session.
+    #[serde(default)]
+    pub tokens_by_tool: BTreeMap<String, Tokens>,
+    #[serde(default)]
+    pub tokens_by_mcp_server: BTreeMap<String, Tokens>,
 }
 
 string_enum! {
@@ -285,8 +305,28 @@ string_enum! {
         Flag,
         Event,
         Config,
+        Refusal,
+        Harness,
         Catalog,
         Hub,
         Assumed,
+    }
+}
+
+impl WindowSource {
+    pub fn is_a_guess(self) -> bool {
+        self == Self::Assumed
+    }
+}
+
+string_enum! {
+    /// Why an agent can't use all of its window.
+    pub enum LimitSource { ReservedOutput, Harness, Compaction, Refusal, Truncation }
+}
+
+impl LimitSource {
+    /// A limit that was seen is no guess. One that was worked out from the window is as sure as the window.
+    pub fn is_a_guess(limit: Option<Self>, window: WindowSource) -> bool {
+        window.is_a_guess() && !matches!(limit, Some(Self::Compaction | Self::Refusal | Self::Truncation))
     }
 }

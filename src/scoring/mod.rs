@@ -8,6 +8,7 @@ pub mod context;
 pub mod digest;
 pub mod engine;
 pub mod fleet_metrics;
+pub mod harness;
 pub mod health;
 pub mod models;
 pub mod policy;

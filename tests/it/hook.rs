@@ -112,6 +112,28 @@ fn a_sub_agent_hears_only_of_its_own_context() {
 }
 
 #[test]
+fn a_workflow_s_sub_agent_is_found_in_its_run_s_folder() {
+    let session = Session::of(&[reply(1, 20_000)]);
+    let mut own = reply(2, 166_000);
+    (own["isSidechain"], own["agentId"]) = (true.into(), "step".into());
+    session.append("s/subagents/workflows/run-1/agent-step.jsonl", &lines(&[own]));
+    assert_contains(advice(&session.hook_at("PostToolUse", Some("step"), &[]).unwrap()), "166,000");
+}
+
+#[test]
+fn the_limit_is_where_claude_code_compacts_and_a_guess_is_called_one() {
+    let heard = |version: &str| {
+        let mut record = reply(1, 166_000);
+        (record["version"], record["message"]["model"]) = (version.into(), "claude-opus-4-6".into());
+        Session::of(&[record]).hook().unwrap()
+    };
+    let (known, guessed) = (heard("2.1.37"), heard("2.1.110"));
+    assert_contains(advice(&known), "166,000 of 167,000 tokens.\n- compact_context (high)");
+    assert_contains(advice(&guessed), "166,000 of perhaps 167,000 tokens.\n- plan_compaction (medium)");
+    assert!(guessed["systemMessage"].is_null());
+}
+
+#[test]
 fn whatever_is_wrong_it_exits_with_zero_and_names_the_cause() {
     let session = Session::of(&[reply(1, 199_000)]);
     session.append("bad.toml", "[htp]");

@@ -14,10 +14,10 @@ fn text_of(name: &str) -> String {
 fn replay_prints_a_timeline_for_people() {
     let shown = run(rotwatch().arg("replay").arg(fixture("claude-code.jsonl")), "").ok().stdout;
     for part in [
-        "cc-1: claude-sonnet-4-20250514, window 200,000 (catalog), 2026-03-01 UTC",
+        "cc-1: claude-sonnet-4-20250514, window 200,000 (catalog), limit 167,000 (harness), 2026-03-01 UTC",
         "09:01:00  llm_call         198,500   99%    198,800",
         "=> compact_context (high, overflow, +",
-        "compacted: 189,800 tokens freed",
+        "compacted: 177,821 tokens freed",
         "Sessions: 2. Reports: 9. Triggers: 2.",
     ] {
         assert_contains(&shown, part);

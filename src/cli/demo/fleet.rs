@@ -222,6 +222,7 @@ impl SimulatedAgent {
                     tokens_after: Some(self.size()),
                     kept_chunk_ids: Some(self.chunks.iter().map(|chunk| chunk.chunk_id.clone()).collect()),
                     recommendation_id: Some(advice.id.clone()),
+                    forced: None,
                 }));
                 return;
             }
@@ -231,7 +232,7 @@ impl SimulatedAgent {
                 events.extend(taken.into_iter().map(|chunk| self.add(renewed(chunk))));
             }
             _ if named.is_empty() => {}
-            _ => events.push(Body::ChunksRemoved { chunk_ids: named }),
+            _ => events.push(Body::ChunksRemoved { chunk_ids: named, tokens_after: None }),
         }
         // Evicting the other tickets doesn't stop a juggler from juggling.
         self.cured |= CAST[self.role].3 != Behaviour::Juggles || advice.action == Action::BreakIntoSubtasks;

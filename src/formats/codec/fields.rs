@@ -40,6 +40,7 @@ fields! {
     agent_id session_id timestamp event_id parent_agent_id agent_name trace_id labels
     model call_id input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
     context_window usage error max_output_tokens cache_write_1h_tokens finish_reason cost_usd limit_tokens
+    server_tool_calls argument_tokens instructions forced
     tool arguments arguments_hash result result_hash outcome_hash result_tokens
     chunk_id tokens text text_hash sketch kind relevance task_id stage_id gated modified_at
     importance source version derived_from
@@ -138,7 +139,14 @@ impl<'a> Fields<'a> {
             Cause::LlmCall => Body::LlmCall(self.llm_call()?),
             Cause::ToolCall => Body::ToolCall(self.tool_call()?),
             Cause::Chunk => Body::Chunk(self.chunk()?),
-            Cause::ChunksRemoved => Body::ChunksRemoved { chunk_ids: self.chunk_ids().required(listed)? },
+            Cause::ModelChanged => Body::ModelChanged {
+                model: self.model().required(Field::id)?,
+                context_window: self.context_window().limit()?,
+            },
+            Cause::ChunksRemoved => Body::ChunksRemoved {
+                chunk_ids: self.chunk_ids().required(listed)?,
+                tokens_after: self.tokens_after().tokens()?,
+            },
             Cause::ChunkFlagged => Body::ChunkFlagged { chunk_id: self.chunk_id().required(Field::id)? },
             Cause::TaskStarted => Body::TaskStarted(TaskStarted {
                 task_id: self.task_id().required(Field::id)?,
@@ -154,6 +162,7 @@ impl<'a> Fields<'a> {
                 tokens_after: self.tokens_after().tokens()?,
                 kept_chunk_ids: listed(&self.kept_chunk_ids())?,
                 recommendation_id: self.recommendation_id().id()?,
+                forced: (!self.forced().value.json().is_null()).then(|| self.forced().flag()).transpose()?,
             }),
             Cause::RecommendationResult => Body::RecommendationResult {
                 recommendation_id: self.recommendation_id().required(Field::id)?,
@@ -196,6 +205,10 @@ impl<'a> Fields<'a> {
                     .unwrap_or(given.cache_write_1h_tokens),
                 output_tokens: self.output_tokens().tokens()?.unwrap_or(given.output_tokens),
                 reasoning_tokens: self.reasoning_tokens().tokens()?.unwrap_or(given.reasoning_tokens),
+                server_tool_calls: self
+                    .server_tool_calls()
+                    .tokens()?
+                    .map_or(given.server_tool_calls, |calls| calls.0 as u32),
             },
             context_window: self.context_window().tokens()?.filter(|window| *window > Tokens::ZERO),
             error,
@@ -221,6 +234,8 @@ impl<'a> Fields<'a> {
             outcome_hash: digested.outcome_hash.or(hashed(self.outcome_hash())),
             source: hashed(self.source()).or(digested.source),
             sketch: self.sketch().parsed()?.or(digested.sketch),
+            argument_tokens: self.argument_tokens().tokens()?.unwrap_or(digested.argument_tokens),
+            instructions: self.instructions().flag()? || digested.instructions,
             tool: digested.tool,
         })
     }

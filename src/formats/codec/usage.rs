@@ -72,6 +72,9 @@ const INCLUDED_REASONING: &[&str] = &[
 ];
 /// Gemini counts its thoughts apart from its answer.
 const EXTRA_REASONING: &[&str] = &["thoughtsTokenCount", "thoughts_token_count"];
+/// Anthropic's counts of the tools that its server ran within the call.
+const SERVER_SEARCHES: &[&str] = &["server_tool_use.web_search_requests"];
+const SERVER_FETCHES: &[&str] = &["server_tool_use.web_fetch_requests"];
 const TOTAL: &[&str] = &["total_tokens", "totalTokens"];
 
 pub fn read(usage: &Value) -> Result<Usage, BadRecord> {
@@ -122,6 +125,7 @@ pub fn read(usage: &Value) -> Result<Usage, BadRecord> {
         // Some providers spell it as included and leave it out.
         output_tokens: output + thoughts + if reasoning > output { reasoning } else { Tokens::ZERO },
         reasoning_tokens: reasoning + thoughts,
+        server_tool_calls: (count(SERVER_SEARCHES)? + count(SERVER_FETCHES)?).0 as u32,
     };
     let limit = Tokens(limits::TOKENS);
     if usage.input_tokens.max(usage.output_tokens) > limit {

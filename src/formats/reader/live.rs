@@ -46,6 +46,10 @@ impl Live {
             Reader::take(&mut self.reader, record);
             self.gather(text);
         }
+        if let Kind::Transcript(format) = &mut self.reader.kind {
+            format.pause(&mut self.reader.transcript);
+            self.gather(self.history);
+        }
         used
     }
 

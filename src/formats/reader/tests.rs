@@ -104,11 +104,11 @@ fn an_overflow_in_a_transcript_is_a_failed_call() {
 #[test]
 fn an_unfinished_last_line_is_a_note_and_any_other_broken_line_an_error() {
     let whole = outline(CLAUDE_CODE);
-    let live = outline(&format!("{CLAUDE_CODE}{{\"type\":\"user\",\"mess"));
-    assert_eq!(
-        live.split_last().unwrap(),
-        (&"the last line is unfinished, and was left out".to_owned(), &whole[..])
+    let mut live = outline(&format!("{CLAUDE_CODE}{{\"type\":\"user\",\"mess"));
+    live.remove(
+        live.iter().position(|line| line == "the last line is unfinished, and was left out").unwrap(),
     );
+    assert_eq!(live, whole);
     let broken = outline(&format!("{{\"type\":\"user\",\"mess\n{CLAUDE_CODE}"));
     assert!(broken[0].starts_with("line 1: not valid JSON") && broken[1..] == whole[..]);
 }
@@ -260,7 +260,10 @@ fn claude_code_s_rewritten_lines_count_once_and_its_cleared_results_go() {
     let again = CLAUDE_CODE.lines().skip(1).take(4).collect::<Vec<_>>().join("\n");
     let clearing = json!({"type": "system", "subtype": "microcompact_boundary", "microcompactMetadata": {"compactedToolIds": ["toolu_1"]}});
     let mut found = events(&format!("{CLAUDE_CODE}{again}\n{clearing}"));
-    assert_eq!(found.pop().unwrap().body, Body::ChunksRemoved { chunk_ids: vec!["toolu_1".into()] });
+    assert_eq!(
+        found.pop().unwrap().body,
+        Body::ChunksRemoved { chunk_ids: vec!["toolu_1".into()], tokens_after: None }
+    );
     assert_eq!(found, events(CLAUDE_CODE));
 }
 

@@ -293,6 +293,7 @@ fn usage(metrics: &Value) -> Result<Option<Usage>, BadRecord> {
         reasoning_tokens: extra(["reasoning_tokens", "reasoning_output_tokens"]).unwrap_or_default(),
         cache_write_1h_tokens: tokens(&metrics["extra"]["cache_creation"]["ephemeral_1h_input_tokens"])
             .unwrap_or_default(),
+        ..Usage::default()
     };
     Ok((usage.input_tokens > Tokens::ZERO).then_some(usage))
 }

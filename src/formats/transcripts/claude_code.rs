@@ -6,18 +6,48 @@ use std::hash::BuildHasher;
 use serde_json::Value;
 
 use super::transcript::{Agent, Content, Format, Request, Transcript, flag, id, list, parts, tokens};
-use crate::domain::event::{Body, Compacted, Kind, LlmCall, Usage};
+use crate::domain::event::{Body, Compacted, FinishReason, Kind, LlmCall, Usage};
+use crate::domain::units::{Timestamp, Tokens};
 use crate::formats::codec::{self, BadRecord};
+use crate::scoring::digest;
 
-/// How user messages start when Claude Code wrote them, not the user.
+const HARNESS: &str = "claude-code";
+
+/// How the parts of a user message start when Claude Code wrote them, not the user.
 const NOT_A_PROMPT: &[&str] = &[
     "<command-",
     "<local-command",
     "<system-reminder",
-    "<task-notification",
+    "<task-",
+    "<teammate-",
+    "<ide_",
     "<bash-",
     "[Request interrupted",
 ];
+
+/// The attachments that the model sees, and what each is. Others are only for the person, or the program.
+const ATTACHMENTS: &[(&str, Kind)] = &[
+    ("file", Kind::Document),
+    ("directory", Kind::Document),
+    ("edited_text_file", Kind::Document),
+    ("selected_lines_in_ide", Kind::Document),
+    ("diagnostics", Kind::Document),
+    ("plan_file_reference", Kind::Document),
+    ("mcp_resource", Kind::Document),
+    ("nested_memory", Kind::Message),
+    ("invoked_skills", Kind::Message),
+    ("skill_listing", Kind::Message),
+    ("agent_listing_delta", Kind::Message),
+    ("deferred_tools_delta", Kind::Message),
+    ("mcp_instructions_delta", Kind::Message),
+    ("hook_additional_context", Kind::Message),
+    ("queued_command", Kind::Message),
+    ("task_reminder", Kind::Message),
+    ("todo_reminder", Kind::Message),
+];
+/// The fields in which an attachment keeps what it shows.
+const ATTACHED: &[&str] =
+    &["content", "snippet", "files", "skills", "addedLines", "addedBlocks", "planContent"];
 
 pub fn detect(record: &Value) -> Option<Box<dyn Format>> {
     let ours = ["sessionId", "uuid", "leafUuid", "messageId"].iter().any(|key| record.get(key).is_some());
@@ -38,6 +68,33 @@ struct ClaudeCode {
     requests: HashMap<String, Request>,
     /// The usage last sent for each message, which its lines repeat.
     counted: HashMap<String, Usage>,
+    /// For each line, the number of the latest message that it descends from, itself included.
+    ancestors: HashMap<String, usize>,
+    /// Whether lines name their parents, so that a prompt with none starts the conversation again.
+    is_linked: bool,
+    response: Option<Response>,
+}
+
+/// The first lines of a model's message, which wait until it is known how the message ends.
+#[derive(Default)]
+struct Response {
+    id: String,
+    events: Vec<(Timestamp, Body)>,
+    finish_reason: Option<FinishReason>,
+    /// The estimated size of its thinking, if it has any. Newer versions leave the text out.
+    thinking: Option<Tokens>,
+    /// The estimated size of the rest.
+    visible: Tokens,
+}
+
+impl Response {
+    /// Claude Code has no count of thinking, so it is told from the text, or from the output that isn't shown.
+    fn reasoning(&self, usage: Usage) -> Tokens {
+        match self.thinking {
+            Some(Tokens::ZERO) => usage.output_tokens - self.visible,
+            written => written.unwrap_or_default(),
+        }
+    }
 }
 
 impl Format for ClaudeCode {
@@ -48,35 +105,80 @@ impl Format for ClaudeCode {
             self.namesake = out.agent.id.strip_prefix("agent-").and_then(|own| id(&own.into()));
         }
         let sub_agent = self.sub_agent(record, out.record);
-        // Other lines aren't part of the context, and some carry times from much later.
-        if !matches!(
-            subtype.unwrap_or(kind),
-            "user" | "assistant" | "compact_boundary" | "microcompact_boundary"
-        ) {
-            return Ok(());
+        let parent = id(&record["parentUuid"]).and_then(|parent| self.ancestors.get(&parent).copied());
+        self.is_linked |= parent.is_some();
+        if let Some(line) = id(&record["uuid"]) {
+            let is_message = matches!(kind, "user" | "assistant");
+            self.ancestors.entry(line).or_insert(parent.filter(|_| !is_message).unwrap_or(out.record));
+        }
+        match subtype.unwrap_or(kind) {
+            "user" | "assistant" | "compact_boundary" | "microcompact_boundary" => {}
+            "attachment" if attachment(&record["attachment"]).is_some() => {}
+            "stop_hook_summary" | "turn_duration" => {
+                self.release(Some(FinishReason::Stop), out);
+                return Ok(());
+            }
+            // Other lines aren't part of the context, and some carry times from much later.
+            _ => return Ok(()),
         }
         let said = ["uuid", "sessionId", "timestamp", "message"].map(|key| &record[key]);
         if !record["uuid"].is_null() && !self.written.insert(self.written.hasher().hash_one(said)) {
             return Ok(());
         }
-        out.set_time(&record["timestamp"]);
         let main = self.main_agent(record, out);
-        out.agent = sub_agent.map_or_else(|| main.clone(), |own| main.child(&own));
+        let agent = sub_agent.map_or_else(|| main.clone(), |own| main.child(&own));
         let name = id(&record["uuid"]).unwrap_or_else(|| format!("m{}", out.record - 1));
+        let message_id = id(&record["message"]["id"]).or_else(|| id(&record["requestId"]));
+        if agent.id != out.agent.id {
+            self.release(None, out);
+        } else if self.response.as_ref().map(|response| &response.id) != message_id.as_ref() {
+            self.release((kind == "user").then_some(FinishReason::Stop), out);
+        }
+        out.agent = agent;
+        out.set_time(&record["timestamp"]);
+        out.label("harness", Some(HARNESS));
+        out.label("harness_version", record["version"].as_str());
+        out.label("branch", record["gitBranch"].as_str());
+        out.label_project(&record["cwd"]);
         match subtype.unwrap_or(kind) {
-            "user" => self.user(record, name, out),
-            "assistant" => self.assistant(record, name, out)?,
+            "user" => {
+                let starts_again = self.is_linked && record.get("parentUuid") == Some(&Value::Null);
+                self.user(record, name, parent.or(starts_again.then_some(0)), out);
+            }
+            "assistant" => self.assistant(record, message_id.unwrap_or_else(|| name.clone()), name, out)?,
+            "attachment" => {
+                if let Some((kind, content)) = attachment(&record["attachment"]) {
+                    out.say(name, kind, &content);
+                }
+            }
             "compact_boundary" => out.emit(Body::Compacted(Compacted {
                 tokens_after: tokens(&record["compactMetadata"]["postTokens"]),
                 kept_chunk_ids: Some(Vec::new()),
-                recommendation_id: None,
+                forced: record["compactMetadata"]["trigger"].as_str().map(|trigger| trigger == "auto"),
+                ..Compacted::default()
             })),
             _ => {
                 let cleared = list(&record["microcompactMetadata"]["compactedToolIds"]);
-                out.emit(Body::ChunksRemoved { chunk_ids: cleared.iter().filter_map(id).collect() });
+                let chunk_ids = cleared.iter().filter_map(id).collect();
+                out.emit(Body::ChunksRemoved { chunk_ids, tokens_after: None });
             }
         }
         Ok(())
+    }
+
+    /// Thinking is always followed by more, but text may be the last line for hours.
+    fn pause(&mut self, out: &mut Transcript) {
+        if self
+            .response
+            .as_ref()
+            .is_some_and(|response| response.thinking.is_none() || response.visible > Tokens::ZERO)
+        {
+            self.release(None, out);
+        }
+    }
+
+    fn finish(&mut self, out: &mut Transcript) {
+        self.release(None, out);
     }
 }
 
@@ -86,7 +188,7 @@ impl ClaudeCode {
             self.session = Some(session);
         }
         let session = self.session.get_or_insert_with(|| out.agent.id.clone()).clone();
-        Agent { id: session.clone(), session: Some(session), name: Some("claude-code".into()), parent: None }
+        Agent { id: session.clone(), session: Some(session), name: Some(HARNESS.into()), parent: None }
     }
 
     /// Which sub-agent a line is from, if any. Older versions don't say, but each line names the one before.
@@ -110,55 +212,124 @@ impl ClaudeCode {
         Some(own)
     }
 
-    fn assistant(&mut self, record: &Value, name: String, out: &mut Transcript) -> Result<(), BadRecord> {
+    fn assistant(
+        &mut self,
+        record: &Value,
+        call_id: String,
+        name: String,
+        out: &mut Transcript,
+    ) -> Result<(), BadRecord> {
         let message = &record["message"];
-        let mut reply = Content::default();
-        for part in parts(message) {
-            match id(&part["id"]).filter(|_| part["type"] == "tool_use") {
-                Some(call_id) => {
-                    _ = self.requests.insert(call_id, Request::new(&part["name"], &part["input"]))
-                }
-                None => reply.add(part),
-            }
-        }
         if message["model"] == "<synthetic>" {
-            let error = Some(codec::call_error(&reply.text)).filter(|error| error == LlmCall::OVERFLOW);
+            let error = Some(codec::call_error(&Content::of(&message["content"]).text))
+                .filter(|error| error == LlmCall::OVERFLOW);
             if error.is_some() {
                 out.emit(Body::LlmCall(LlmCall { call_id: Some(name), error, ..LlmCall::default() }));
             }
             return Ok(());
         }
-        if !message["usage"].is_null() {
-            let usage = codec::usage::read(&message["usage"])?;
-            let call_id =
-                id(&message["id"]).or_else(|| id(&record["requestId"])).unwrap_or_else(|| name.clone());
-            if self.counted.insert(call_id.clone(), usage) != Some(usage) {
-                let (model, call_id) = (id(&message["model"]), Some(call_id));
-                out.emit(Body::LlmCall(LlmCall { model, call_id, usage, ..LlmCall::default() }));
+        let response =
+            self.response.get_or_insert_with(|| Response { id: call_id.clone(), ..Response::default() });
+        let (mut reply, mut calls_a_tool) = (Content::default(), false);
+        for part in parts(message) {
+            match (part["type"].as_str(), id(&part["id"])) {
+                (Some("tool_use"), Some(call_id)) => {
+                    self.requests.insert(call_id, Request::new(&part["name"], &part["input"]));
+                    response.visible += Request::size(&part["input"]);
+                    calls_a_tool = true;
+                }
+                (Some("thinking" | "redacted_thinking"), _) => {
+                    *response.thinking.get_or_insert_default() +=
+                        digest::estimate(part["thinking"].as_str().unwrap_or_default());
+                }
+                _ => reply.add(part),
             }
         }
-        out.say(name, Kind::Reply, &reply);
+        response.visible += reply.tokens();
+        if !message["usage"].is_null() {
+            let usage = codec::usage::read(&message["usage"])?;
+            if self.counted.insert(call_id.clone(), usage) != Some(usage) {
+                let (model, call_id) = (id(&message["model"]), Some(call_id));
+                let call = LlmCall { model, call_id, usage, ..LlmCall::default() };
+                response.events.push((out.now, Body::LlmCall(call)));
+            }
+        }
+        response.events.extend(out.chunk(name, Kind::Reply, &reply).map(|chunk| (out.now, chunk)));
+        let stated = message["stop_reason"].as_str().and_then(FinishReason::from_provider);
+        response.finish_reason = stated.or(calls_a_tool.then_some(FinishReason::ToolCalls));
+        let is_answered = !reply.text.is_empty() && stated.is_some_and(|why| why != FinishReason::ToolCalls);
+        if calls_a_tool || is_answered {
+            self.release(None, out);
+        }
         Ok(())
     }
 
-    fn user(&mut self, record: &Value, name: String, out: &mut Transcript) {
-        let mut said = Content::default();
+    /// Emits the response in hand. `implied` is why it ended, if it doesn't say.
+    fn release(&mut self, implied: Option<FinishReason>, out: &mut Transcript) {
+        let Some(mut response) = self.response.take() else { return };
+        for (at, mut body) in std::mem::take(&mut response.events) {
+            if let Body::LlmCall(call) = &mut body {
+                call.finish_reason = response.finish_reason.or(implied);
+                if call.usage.reasoning_tokens == Tokens::ZERO {
+                    call.usage.reasoning_tokens = response.reasoning(call.usage);
+                }
+            }
+            out.emit_at(at, body);
+        }
+    }
+
+    /// `parent` is the number of the message that this one follows.
+    fn user(&mut self, record: &Value, name: String, parent: Option<usize>, out: &mut Transcript) {
+        let is_summary = flag(&record["isCompactSummary"]);
+        let by_a_person = !is_summary
+            && !flag(&record["isMeta"])
+            && record["origin"]["kind"].as_str().is_none_or(|origin| origin == "human");
+        let (mut typed, mut added, mut has_results) = (Content::default(), Content::default(), false);
         for part in parts(&record["message"]) {
             if part["type"] == "tool_result" {
                 let call_id = id(&part["tool_use_id"]).unwrap_or_else(|| format!("m{}", out.record - 1));
                 let (request, result) = (self.requests.remove(&call_id), Content::of(&part["content"]));
                 out.emit(Body::ToolCall(Request::answer(request, call_id, &result, flag(&part["is_error"]))));
+                has_results = true;
+            } else if by_a_person && !is_from_the_harness(part) {
+                typed.add(part);
             } else {
-                said.add(part);
+                added.add(part);
             }
         }
-        let kind = if flag(&record["isCompactSummary"]) {
-            Kind::Summary
-        } else if flag(&record["isMeta"]) || NOT_A_PROMPT.iter().any(|start| said.text.starts_with(start)) {
-            Kind::Message
-        } else {
-            Kind::Task
-        };
-        out.say(name, kind, &said);
+        // The results of parallel calls branch too, but abandon nothing.
+        if !has_results && !is_summary {
+            parent.into_iter().for_each(|parent| out.rewind_to(parent));
+            out.begin_turn();
+        }
+        let added_name = if typed.tokens() > Tokens::ZERO { format!("{name}.added") } else { name.clone() };
+        out.say(added_name, if is_summary { Kind::Summary } else { Kind::Message }, &added);
+        out.say(name, Kind::Task, &typed);
+    }
+}
+
+fn is_from_the_harness(part: &Value) -> bool {
+    let text = part.as_str().or(part["text"].as_str()).unwrap_or_default().trim_start();
+    NOT_A_PROMPT.iter().any(|start| text.starts_with(start))
+}
+
+/// What the model sees of an attachment, if anything.
+fn attachment(attachment: &Value) -> Option<(Kind, Content)> {
+    let (_, kind) = ATTACHMENTS.iter().find(|(name, _)| attachment["type"] == *name)?;
+    let prompt = &attachment["prompt"];
+    let mut content = Content::of(prompt);
+    ATTACHED.iter().for_each(|key| add_strings(&attachment[key], &mut content));
+    // What a person types while the agent works.
+    let is_typed = attachment["commandMode"] == "prompt" && !is_from_the_harness(prompt);
+    (content.tokens() > Tokens::ZERO).then_some((if is_typed { Kind::Task } else { *kind }, content))
+}
+
+fn add_strings(value: &Value, content: &mut Content) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| add_strings(item, content)),
+        Value::Object(fields) if !matches!(value["type"].as_str(), Some("image" | "pdf")) => {
+            fields.values().for_each(|field| add_strings(field, content));
+        }
+        other => content.add(other),
     }
 }

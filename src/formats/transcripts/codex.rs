@@ -5,12 +5,15 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::transcript::{Agent, Content, Format, Request, Transcript, id, number, number_after, tokens};
-use crate::domain::event::{Body, Compacted, Kind, LlmCall};
+use crate::domain::event::{Body, Compacted, FinishReason, Kind, LlmCall};
 use crate::domain::units::{TextHash, Timestamp, Tokens};
 use crate::formats::codec::{self, BadRecord};
 
-/// How user messages start when Codex wrote them, not the user.
-const NOT_A_PROMPT: &[&str] = &["<environment_context", "<user_instructions", "# AGENTS.md", "<turn_aborted"];
+const HARNESS: &str = "codex";
+/// How user messages start when they hold Codex's standing instructions...
+const INSTRUCTIONS: &[&str] = &["<environment_context", "<user_instructions", "# AGENTS.md"];
+/// ...or anything else that Codex wrote, and not the user.
+const NOTICES: &[&str] = &["<turn_aborted", "<subagent_", "<user_shell_command", "<user_action", "<skill>"];
 
 pub fn detect(record: &Value) -> Option<Box<dyn Format>> {
     (record["type"].is_string() && record["payload"].is_object()).then(|| Box::<Codex>::default() as _)
@@ -25,6 +28,10 @@ struct Codex {
     call_began: Option<Timestamp>,
     /// What has followed that call, and must wait for it.
     held: Vec<(Timestamp, Body)>,
+    /// Why that call ended, as far as its items tell.
+    finish_reason: Option<FinishReason>,
+    /// Whether a prompt is being worked on. A compaction that a person asks for has a turn to itself.
+    is_at_work: bool,
     /// The running total last seen. A count that repeats it is the same call.
     total: Value,
     calls: usize,
@@ -77,19 +84,26 @@ impl Format for Codex {
             return Ok(());
         }
         out.set_time(&record["timestamp"]);
-        out.agent.name = Some("codex".into());
+        out.agent.name = Some(HARNESS.into());
+        out.label("harness", Some(HARNESS));
         match (record["type"].as_str().unwrap_or_default(), payload["type"].as_str().unwrap_or_default()) {
             // A forked rollout repeats its ancestors' records after its own.
             ("session_meta", _) if out.agent.session.is_none() => self.fork = begin(payload, out),
-            ("turn_context", _) => self.model = id(&payload["model"]).or(self.model.take()),
+            ("turn_context", _) => self.take_model(&payload["model"], out),
             ("response_item", kind) => self.item(kind, payload, out),
             ("event_msg", "task_started") => {
-                self.just_overflowed = false;
+                (self.just_overflowed, self.is_at_work) = (false, false);
                 self.window = tokens(&payload["model_context_window"]).or(self.window)
             }
             ("event_msg", "token_count") => self.count(&payload["info"], out)?,
             ("event_msg", "error") => self.error(payload, out),
+            ("event_msg", "thread_rolled_back") => {
+                self.finish(out);
+                let turns = number(&payload["num_turns"]).and_then(|turns| turns.try_into().ok());
+                out.roll_back(turns.unwrap_or(0));
+            }
             ("event_msg", "task_complete") => {
+                self.is_at_work = false;
                 self.finish(out);
                 if !self.just_overflowed {
                     self.error(&payload["error"], out);
@@ -98,7 +112,8 @@ impl Format for Codex {
             ("compacted", _) | ("event_msg", "context_compacted") => {
                 self.finish(out);
                 if !std::mem::replace(&mut self.just_compacted, true) {
-                    out.emit(Body::Compacted(Compacted::default()));
+                    let forced = self.is_at_work.then_some(true);
+                    out.emit(Body::Compacted(Compacted { forced, ..Compacted::default() }));
                 }
                 out.say(format!("m{}", out.record - 1), Kind::Summary, &Content::of(&payload["message"]));
             }
@@ -108,7 +123,7 @@ impl Format for Codex {
     }
 
     fn finish(&mut self, out: &mut Transcript) {
-        self.call_began = None;
+        (self.call_began, self.finish_reason) = (None, None);
         self.held.drain(..).for_each(|(at, body)| out.emit_at(at, body));
     }
 }
@@ -118,6 +133,9 @@ fn begin(meta: &Value, out: &mut Transcript) -> Option<Fork> {
     let spawned_by = &meta["source"]["subagent"]["thread_spawn"]["parent_thread_id"];
     let parent = id(&meta["parent_thread_id"]).or_else(|| id(spawned_by));
     out.agent = Agent { id: own.clone(), session: Some(own), parent, name: out.agent.name.take() };
+    out.label("harness_version", meta["cli_version"].as_str());
+    out.label("branch", meta["git"]["branch"].as_str());
+    out.label_project(&meta["cwd"]);
     out.say("instructions".into(), Kind::System, &Content::of(&meta["base_instructions"]));
     let first_ordinal = number(&meta["subagent_history_start_ordinal"]);
     let fork = Fork { made_at: minted_at(&meta["id"]), first_ordinal, turn_is_older: None };
@@ -126,6 +144,15 @@ fn begin(meta: &Value, out: &mut Transcript) -> Option<Fork> {
 }
 
 impl Codex {
+    /// A turn names its model before its first call, which may be too large for a new one.
+    fn take_model(&mut self, model: &Value, out: &mut Transcript) {
+        let Some(model) = id(model) else { return };
+        if self.model.replace(model.clone()).is_some_and(|old| old != model) {
+            self.finish(out);
+            out.emit(Body::ModelChanged { model, context_window: self.window });
+        }
+    }
+
     fn item(&mut self, kind: &str, item: &Value, out: &mut Transcript) {
         let name = format!("m{}", out.record - 1);
         let call_id = id(&item["call_id"]).unwrap_or_else(|| name.clone());
@@ -133,27 +160,41 @@ impl Codex {
         if from_the_model {
             self.call_began.get_or_insert(out.now);
         }
+        // The server runs a web search within the call.
+        if kind.ends_with("_call") && kind != "web_search_call" {
+            self.finish_reason = Some(FinishReason::ToolCalls);
+        } else if item["role"] == "assistant" && item["phase"] != "commentary" {
+            self.finish_reason.get_or_insert(FinishReason::Stop);
+        }
         let body = match kind {
             "message" | "agent_message" => {
                 let content = Content::of(&item["content"]);
+                let starts_with =
+                    |starts: &[&str]| starts.iter().any(|start| content.text.starts_with(start));
                 let kind = match item["role"].as_str() {
                     Some("assistant") => Kind::Reply,
-                    Some("user") if !NOT_A_PROMPT.iter().any(|start| content.text.starts_with(start)) => {
-                        Kind::Task
-                    }
+                    Some("user") if starts_with(NOTICES) => Kind::Message,
+                    Some("user") if !starts_with(INSTRUCTIONS) => Kind::Task,
                     Some(_) => Kind::System,
                     None => Kind::Message,
                 };
                 if kind == Kind::Task {
                     // A turn that was interrupted never gets its counts.
                     self.finish(out);
+                    self.is_at_work = true;
+                    out.begin_turn();
                 }
                 out.chunk(name, kind, &content)
             }
             "function_call" | "custom_tool_call" | "local_shell_call" => {
                 let arguments = ["arguments", "input", "action"].iter().find_map(|key| item.get(key));
                 let tool = item.get("name").unwrap_or(&item["type"]);
-                self.requests.insert(call_id, Request::new(tool, arguments.unwrap_or(&Value::Null)));
+                let mut request = Request::new(tool, arguments.unwrap_or(&Value::Null));
+                if let Some(server) = id(&item["namespace"]).filter(|space| space.starts_with("mcp__")) {
+                    let tool = request.tool.trim_start_matches('_');
+                    request.tool = format!("{}__{tool}", server.trim_end_matches('_'));
+                }
+                self.requests.insert(call_id, request);
                 None
             }
             "function_call_output" | "custom_tool_call_output" => Some(self.result(call_id, &item["output"])),
@@ -186,7 +227,8 @@ impl Codex {
             return Ok(());
         }
         self.total = total.clone();
-        let call = LlmCall { usage: codec::usage::read(last)?, ..self.call() };
+        let call =
+            LlmCall { usage: codec::usage::read(last)?, finish_reason: self.finish_reason, ..self.call() };
         self.just_compacted &= call.is_empty();
         self.just_overflowed &= call.is_empty();
         out.emit_at(self.call_began.unwrap_or(out.now), Body::LlmCall(call));

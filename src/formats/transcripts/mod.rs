@@ -1,10 +1,13 @@
 //! The transcripts that agents write, each read into events.
 
+#[cfg(test)]
+mod agents_tests;
 mod atif;
 mod claude_code;
 pub mod codex;
 mod messages;
 pub mod transcript;
+mod turns;
 
 use serde_json::Value;
 

@@ -1,10 +1,12 @@
 //! What all transcript readers share: the clock, the agent in hand, and the events so far.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::Value;
 
+use super::turns::Turns;
 use crate::domain::event::{Body, Event, Kind, LlmCall, ToolCall};
+use crate::domain::labels::Labels;
 use crate::domain::limits;
 use crate::domain::units::{TimeError, Timestamp, Tokens, hash};
 use crate::formats::codec::{BadRecord, Field};
@@ -22,6 +24,9 @@ const FOLLOW_UP_IMPORTANCE: f64 = 0.5;
 
 pub trait Format {
     fn record(&mut self, record: &Value, out: &mut Transcript) -> Result<(), BadRecord>;
+
+    /// Called when a live file has no more for now, for whatever is too urgent to hold back.
+    fn pause(&mut self, _out: &mut Transcript) {}
 
     /// Called at the end of the input, for whatever was held back.
     fn finish(&mut self, _out: &mut Transcript) {}
@@ -57,6 +62,10 @@ pub struct Transcript {
     pub begins_list: bool,
     /// Keeps event ids apart where a session runs through several files.
     pub part: String,
+    /// For every event from here on.
+    labels: Labels,
+    /// By agent, in formats that can go back to an earlier turn.
+    turns: HashMap<String, Turns>,
     line: usize,
     emitted: usize,
     calls: usize,
@@ -74,6 +83,8 @@ impl Transcript {
             record: 0,
             begins_list: false,
             part: String::new(),
+            labels: Labels::default(),
+            turns: HashMap::new(),
             line: 0,
             emitted: 0,
             calls: 0,
@@ -102,6 +113,39 @@ impl Transcript {
 
     pub fn bad(&mut self, why: BadRecord) {
         self.items.push_back(Item::Bad { line: self.line, why });
+    }
+
+    /// Labels the events that follow. A value that is missing, or too long for a label, changes nothing.
+    pub fn label(&mut self, key: &str, value: Option<&str>) {
+        if let Some(value) = value.filter(|value| (1..=limits::LABEL_VALUE_BYTES).contains(&value.len())) {
+            self.labels.insert(key, value);
+        }
+    }
+
+    /// Names the project after the folder that the session began in, wherever the agent goes later.
+    pub fn label_project(&mut self, folder: &Value) {
+        if self.labels.get("project").is_none() {
+            let name =
+                folder.as_str().and_then(|path| path.rsplit(['/', '\\']).find(|part| !part.is_empty()));
+            self.label("project", name);
+        }
+    }
+
+    /// The record in hand begins a turn of the agent in hand.
+    pub fn begin_turn(&mut self) {
+        self.turns.entry(self.agent.id.clone()).or_default().begin(self.record);
+    }
+
+    /// Abandons the turns that began after the record with this number.
+    pub fn rewind_to(&mut self, record: usize) {
+        self.roll_back(self.turns.get(&self.agent.id).map_or(0, |turns| turns.since(record)));
+    }
+
+    /// Abandons the last `count` turns.
+    pub fn roll_back(&mut self, count: usize) {
+        if let Some(removal) = self.turns.get_mut(&self.agent.id).and_then(|turns| turns.abandon(count)) {
+            self.emit(removal);
+        }
     }
 
     /// Begins a conversation at the first of its times that can be read.
@@ -148,7 +192,11 @@ impl Transcript {
     pub fn emit_at(&mut self, at: Timestamp, body: Body) {
         self.emitted += 1;
         self.calls += usize::from(matches!(body, Body::LlmCall(_)));
+        if let Some(turns) = self.turns.get_mut(&self.agent.id) {
+            turns.follow(&body);
+        }
         let event = Event {
+            labels: self.labels.clone(),
             session_id: self.agent.session.clone(),
             timestamp: Some(at),
             event_id: Some(format!("{}.{}{}", at.0, self.part, self.emitted)),

@@ -47,6 +47,13 @@ impl Alerts {
         self.0.iter().any(|alert| alert.listed && alert.is(signal, action))
     }
 
+    pub fn have_advised_compacting(&self) -> bool {
+        use Action::*;
+        self.0
+            .iter()
+            .any(|alert| matches!(alert.action, PlanCompaction | CompactContext | ImmediateContextReset))
+    }
+
     /// Takes the findings for report number `sequence`. If `size_is_doubtful`, advice about size
     /// doesn't count as cleared, so it won't fire again when the size comes back.
     pub fn update(

@@ -32,6 +32,8 @@ pub enum Reason {
     Conversation,
     /// The agent may not have read it yet.
     Newest,
+    /// They govern the rest of the work, and the agent won't know to load them again.
+    Instructions,
 }
 
 impl std::fmt::Display for Reason {
@@ -54,6 +56,7 @@ impl std::fmt::Display for Reason {
             Self::Important => "marked as important, so late to go",
             Self::Conversation => "a message or a summary, so late to go",
             Self::Newest => "the newest result, which the agent may not have read",
+            Self::Instructions => "a skill or a rules file, so last to go",
         })
     }
 }
@@ -68,11 +71,12 @@ pub fn plan<'a>(context: &'a Context, to_free: Tokens, scoring: &Scoring) -> Vec
             _ if chunk.poisoned => Reason::Poisoned,
             (Some(Fault::Outdated), _) => Reason::Outdated,
             (Some(Fault::Duplicate), _) => Reason::Duplicate,
+            _ if chunk.instructions => Reason::Instructions,
             _ if context.is_foreign(chunk) => Reason::Foreign,
             (Some(Fault::Irrelevant), _) => Reason::Irrelevant,
             _ if chunk.is_important(scoring) => Reason::Important,
             _ if Some(position) == newest => Reason::Newest,
-            (_, Kind::Reply) => Reason::Reply,
+            (_, Kind::Reply | Kind::Reasoning) => Reason::Reply,
             (_, Kind::Message | Kind::Summary) => Reason::Conversation,
             _ => Reason::Spare(None),
         };
@@ -83,7 +87,7 @@ pub fn plan<'a>(context: &'a Context, to_free: Tokens, scoring: &Scoring) -> Vec
     let start = steps.partition_point(|step| step.reason < Reason::Spare(None));
     let end = steps.partition_point(|step| step.reason <= Reason::Spare(None));
     let spare = Vec::from_iter(steps[start..end].iter().map(|step| step.chunk));
-    let newest = steps.last().filter(|step| step.reason == Reason::Newest).map(|step| step.chunk);
+    let newest = steps.iter().rfind(|step| step.reason == Reason::Newest).map(|step| step.chunk);
     // Not worked out if the faulty chunks are enough.
     let ranked = std::iter::once_with(|| Ranking::new(context, spare, newest, scoring)).flatten();
 

@@ -5,31 +5,12 @@ use std::collections::BTreeMap;
 
 use super::{Detector, Evidence, Finding, Remedy, counted, eviction, percent};
 use crate::domain::event::{Compacted, Kind};
-use crate::domain::report::{Action, Level, Priority, Signal, WindowSource};
+use crate::domain::report::{Action, Level, LimitSource, Priority, Signal, WindowSource};
 use crate::domain::units::Tokens;
 use crate::scoring::context::Context;
 
-pub const OVERFLOW: Detector = Detector {
-    signal: Signal::Overflow,
-    find: overflow,
-    reason: |evidence, _, _| {
-        let (size, forecast) = (&evidence.context.activity.size, evidence.health.forecast);
-        let (projected, window) = (forecast.projected, window_phrase(evidence));
-        if size.refused {
-            format!("The provider refused the last call as too long, at about {projected} tokens.")
-        } else if projected >= evidence.params.model.window {
-            format!("The next call would send about {projected} tokens, which won't fit {window}.")
-        } else {
-            let left = evidence.params.model.window - projected;
-            let growth = match size.largest_step() {
-                Tokens::ZERO => String::new(),
-                step => format!(", and recent calls have added up to {step} each"),
-            };
-            format!("After the next call {left} tokens are left of {window}{growth}.")
-        }
-    },
-    remedy: compaction,
-};
+pub const OVERFLOW: Detector =
+    Detector { signal: Signal::Overflow, find: overflow, reason: overflow_reason, remedy: compaction };
 
 fn overflow(evidence: &Evidence) -> Option<Finding> {
     let (activity, model, forecast) =
@@ -41,11 +22,55 @@ fn overflow(evidence: &Evidence) -> Option<Finding> {
         let action = if compaction_failed { Action::ImmediateContextReset } else { Action::CompactContext };
         return Some(finding(action, Priority::Critical));
     }
-    let wont_fit = forecast.projected >= model.window && model.source != WindowSource::Assumed;
-    let finding = finding(Action::CompactContext, if wont_fit { Priority::Critical } else { Priority::High });
+    let finding = if model.limit_is_a_guess() {
+        finding(Action::PlanCompaction, Priority::Medium)
+    } else if forecast.projected >= model.limit && model.fails_past_limit() {
+        finding(Action::CompactContext, Priority::Critical)
+    } else {
+        finding(Action::CompactContext, Priority::High)
+    };
     evidence
-        .past((forecast.projected + forecast.reach).get(), model.window.get(), finding)
+        .past((forecast.projected + forecast.reach).get(), model.limit.get(), finding)
         .filter(|_| size_is_known(evidence))
+}
+
+fn overflow_reason(evidence: &Evidence, _: &Finding, _: &Remedy) -> String {
+    let (size, model, forecast) =
+        (&evidence.context.activity.size, evidence.params.model, evidence.health.forecast);
+    let (projected, limit) = (forecast.projected, limit_phrase(evidence));
+    if size.refused {
+        return format!("The provider refused the last call as too long, at about {projected} tokens.");
+    }
+    if projected >= model.limit {
+        let outcome = if model.fails_past_limit() { "won't fit" } else { "is past" };
+        return format!("The next call would send about {projected} tokens, which {outcome} {limit}.");
+    }
+    let mut reason = format!("After the next call {} tokens are left of {limit}", model.limit - projected);
+    if size.largest_step() > Tokens::ZERO {
+        reason += &format!(", and recent calls have added up to {} each", size.largest_step());
+    }
+    if forecast.unseen_calls > 0.0 {
+        let calls = counted(forecast.unseen_calls as u64, "more call");
+        reason += &format!(". At this pace, {calls} may begin before the next spans are exported");
+    }
+    reason + "."
+}
+
+/// The limit, and where it comes from.
+fn limit_phrase(evidence: &Evidence) -> String {
+    let model = evidence.params.model;
+    let (limit, window) = (model.limit, window_phrase(evidence));
+    let harness = model.harness.map_or("the agent", |harness| &harness.name);
+    match model.limit_source {
+        None => window,
+        Some(LimitSource::ReservedOutput) => format!("the {limit} that reserved output leaves of {window}"),
+        Some(LimitSource::Harness) => {
+            format!("the {limit} at which {harness} compacts by itself in {window}")
+        }
+        Some(LimitSource::Compaction) => format!("the {limit} at which {harness} has compacted by itself"),
+        Some(LimitSource::Refusal) => format!("the {limit} that a refusal named"),
+        Some(LimitSource::Truncation) => format!("the {limit} to which the server cuts prompts in silence"),
+    }
 }
 
 pub const DEGRADATION: Detector = Detector {
@@ -56,9 +81,10 @@ pub const DEGRADATION: Detector = Detector {
     reason: |evidence, finding, _| {
         let (curve, tokens) = (evidence.params.model.curve, evidence.health.forecast.projected);
         let place = if finding.firm { "past" } else { "near" };
-        let (name, mark) = match finding.action {
-            Action::CompactContext => ("danger zone", curve.danger_zone),
-            _ => ("onset of degradation", curve.onset),
+        let (name, mark) = if finding.action == Action::CompactContext {
+            ("danger zone", curve.danger_zone)
+        } else {
+            ("onset of degradation", curve.onset)
         };
         format!(
             "At {tokens} tokens the context is {place} the {name}, {mark} in {}.",
@@ -75,6 +101,7 @@ fn degradation(evidence: &Evidence) -> Option<Finding> {
         evidence.past(tokens.get(), mark.get(), finding)
     };
     past(curve.danger_zone, Action::CompactContext, Priority::High)
+        .filter(|_| !evidence.params.model.source.is_a_guess())
         .or_else(|| past(curve.onset, Action::PlanCompaction, Priority::Medium))
         .filter(|_| size_is_known(evidence))
 }
@@ -83,13 +110,13 @@ fn size_is_known(evidence: &Evidence) -> bool {
     let activity = &evidence.context.activity;
     let model_is_yet_to_be_named =
         activity.ledger.llm_calls == 0 && evidence.params.model.source == WindowSource::Assumed;
-    !activity.size.is_unconfirmed(evidence.params.model.window) && !model_is_yet_to_be_named
+    !activity.size.is_unconfirmed(evidence.params.model.limit) && !model_is_yet_to_be_named
 }
 
 fn window_phrase(evidence: &Evidence) -> String {
     let model = evidence.params.model;
     match model.source {
-        WindowSource::Assumed => format!("an assumed window of {}", model.window),
+        source if source.is_a_guess() => format!("an assumed window of {}", model.window),
         WindowSource::Policy => format!("a budget of {}", model.window),
         _ => format!("a window of {}", model.window),
     }
@@ -97,14 +124,13 @@ fn window_phrase(evidence: &Evidence) -> String {
 
 fn target(evidence: &Evidence, action: Action) -> Tokens {
     let (model, rules) = (evidence.params.model, &evidence.params.scoring.size);
-    let index = evidence.context.chunks.index();
-    let pinned = index.of_kind(Kind::System) + index.of_kind(Kind::Task);
+    let pinned = evidence.context.fixed_tokens() + evidence.context.chunks.index().of_kind(Kind::Task);
     if action == Action::ImmediateContextReset {
         return pinned;
     }
     // Low enough to be seen as a compaction, even if nobody announces it.
     let a_real_fall = evidence.health.forecast.projected.times(*rules.fall);
-    let roomy = model.window.times(*rules.target).min(model.curve.onset);
+    let roomy = model.limit.times(*rules.target).min(model.curve.onset);
     if a_real_fall > Tokens::ZERO { roomy.min(a_real_fall) } else { roomy }.max(pinned)
 }
 
@@ -118,10 +144,8 @@ fn compaction(evidence: &Evidence, finding: &Finding) -> Remedy {
         context.remove(evicted, context.now(), evidence.params.scoring);
         let kept = context.chunks.iter().map(|chunk| chunk.id.clone());
         let kept_chunk_ids = (!resets).then(|| kept.collect());
-        context.compact(
-            &Compacted { tokens_after: Some(target), kept_chunk_ids, recommendation_id: None },
-            context.now(),
-        );
+        let compacted = Compacted { tokens_after: Some(target), kept_chunk_ids, ..Compacted::default() };
+        context.compact(&compacted, context.now(), None, evidence.params.scoring);
     };
     let mut remedy = Remedy::tried(evidence, finding, plan.iter().map(|step| step.chunk), act);
     remedy.target = Some(target);
@@ -189,9 +213,9 @@ pub const FATIGUE: Detector = Detector {
     },
     reason: |evidence, _, _| {
         let generation = &evidence.context.activity.generation;
-        let full = evidence.health.forecast.projected.get() / evidence.params.model.window.get();
+        let full = evidence.health.forecast.projected.get() / evidence.params.model.limit.get();
         format!(
-            "{:.0} active minutes and {} without a fresh start, with the window {} full. Save progress.",
+            "{:.0} active minutes and {} without a fresh start, with the context {} of the way to its limit. Save progress.",
             generation.active_minutes(),
             counted(generation.tool_calls, "tool call"),
             percent(full),

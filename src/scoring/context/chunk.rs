@@ -29,6 +29,9 @@ pub struct Chunk {
     pub parents: Vec<u64>,
     pub poisoned: bool,
     pub gist: Gist,
+    /// A skill or a rules file.
+    #[serde(default)]
+    pub instructions: bool,
 }
 
 /// Hashes of a task's id and a stage's.
@@ -71,7 +74,7 @@ impl Relevance {
     }
 
     fn judged(kind: Kind, sketch: Option<&Sketch>, topic: &Topic, scoring: &Scoring) -> Option<Self> {
-        let sketch = sketch.filter(|_| kind != Kind::System && !topic.words.is_empty())?;
+        let sketch = sketch.filter(|_| !kind.is_fixed() && !topic.words.is_empty())?;
         let share = match kind {
             Kind::Task => 1.0,
             _ => sketch.relevant_share(
@@ -91,7 +94,7 @@ impl Relevance {
         scoring: &Scoring,
     ) -> Option<Self> {
         let stated = chunk.relevance.filter(|relevance| relevance.stated);
-        if chunk.gist.topic.is_empty() || chunk.kind == Kind::System {
+        if chunk.gist.topic.is_empty() || chunk.kind.is_fixed() {
             chunk.relevance
         } else if topic.words.is_empty() || (stated.is_some() && !another_task) {
             stated
@@ -107,7 +110,7 @@ impl Chunk {
         let current = session.origin();
         let stage = new.stage_id.as_deref().map(hash);
         let origin = match &new.task_id {
-            _ if new.kind == Kind::System => None,
+            _ if new.kind.is_fixed() => None,
             Some(task) => Some(Origin { task: hash(task), stage }),
             None if stage.is_some() => Some(Origin { task: current.map_or(0, |now| now.task), stage }),
             // The task's own prompt serves all of its stages.
@@ -150,7 +153,9 @@ impl Chunk {
             tokens: call.result_tokens,
             at,
             tool: Some(tool),
-            origin: session.origin(),
+            // Rules serve every task.
+            origin: session.origin().filter(|_| !call.instructions),
+            instructions: call.instructions,
             relevance: Relevance::judged(kind, sketch, &session.topic, scoring),
             content: call.result_hash.map(|hash| hash.0),
             source: call.source.filter(|_| !call.error).map(|hash| hash.0),
@@ -187,6 +192,6 @@ impl Chunk {
 
     /// Whether it matters where in the context this lies.
     pub fn is_important(&self, scoring: &Scoring) -> bool {
-        self.kind != Kind::System && self.importance(scoring) >= Permille::of(*scoring.patterns.important)
+        !self.kind.is_fixed() && self.importance(scoring) >= Permille::of(*scoring.patterns.important)
     }
 }

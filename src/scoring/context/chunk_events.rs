@@ -25,8 +25,14 @@ impl Context {
         }
         let before = replaced.map_or(Tokens::ZERO, |old| old.tokens);
         chunk.unlisted_before = size.projected() - self.chunks.tokens();
-        if chunk.kind == Kind::Reply {
+        if chunk.kind == Kind::Task && chunk.at >= size.as_of {
+            size.begin_turn();
+        }
+        if chunk.kind.is_output() {
             chunk.unlisted_before -= chunk.tokens;
+            if chunk.kind == Kind::Reply && chunk.at >= size.as_of {
+                size.say(chunk.tokens - before);
+            }
         } else {
             // A chunk older than the latest call is already in that call's count.
             if chunk.at >= size.as_of {

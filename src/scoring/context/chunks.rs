@@ -70,10 +70,6 @@ impl Chunks {
         listed.chain(self.meta.folded.iter().copied())
     }
 
-    pub(super) fn listed_tokens(&self) -> Tokens {
-        self.iter().map(|chunk| chunk.tokens).sum()
-    }
-
     pub fn find(&self, id: &str) -> Option<&Chunk> {
         self.find_hashed(hash(id))
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::tool_totals::ToolTotals;
 use super::{Origin, Tracked, remember};
 use crate::domain::event::{Event, TaskStarted};
 use crate::domain::labels::Labels;
@@ -27,6 +28,9 @@ pub struct Identity {
     /// Hashed ids, so that what is derived from a wrong chunk later is still known to be wrong.
     pub wrong: Vec<u64>,
     tools: Vec<String>,
+    /// All but the latest, which are in the activity.
+    #[serde(default)]
+    pub(super) tool_totals: ToolTotals,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -168,7 +168,7 @@ impl Index {
         if chunk.content.is_some() || chunk.edition().is_some() {
             count(&mut self.comparable);
         }
-        if chunk.origin.is_some() || (chunk.gated && chunk.kind != Kind::System) {
+        if chunk.origin.is_some() || (chunk.gated && !chunk.kind.is_fixed()) {
             count(&mut self.tagged);
         }
         if chunk.is_important(scoring) {

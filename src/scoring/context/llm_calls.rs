@@ -1,52 +1,65 @@
 //! What a call to the model does to a context.
 
-use super::size::Shrink;
+use std::borrow::Cow;
+
+use super::makeup::Listed;
+use super::side_calls::SideCalls;
+use super::size::{Circumstances, Hindsight};
 use super::window::Bucket;
 use super::{Activity, Context, Effect, Shrinkage};
-use crate::domain::event::{Kind, LlmCall};
+use crate::domain::event::{Kind, LlmCall, Usage};
 use crate::domain::units::{Timestamp, Tokens};
-use crate::scoring::models::Models;
+use crate::scoring::models::{Lesson, Models};
 use crate::scoring::settings::Scoring;
 
+/// Two tokenizers count one text within this factor. A call further off isn't the same conversation.
+const TOKENIZERS_DIFFER: f64 = 2.0;
+/// A session may open with this many side calls before its first real one.
+const OPENING_SIDE_CALLS: u32 = 2;
+/// No first prompt in the backtests was larger, unless its conversation had begun earlier.
+const MOST_FIXED_TOKENS: Tokens = Tokens(60_000);
+
 impl Context {
+    /// `is_traced` says that the call came as a span, and so may have waited in a batch.
     pub(super) fn llm_call(
         &mut self,
         call: &LlmCall,
         at: Timestamp,
+        is_traced: bool,
         models: &Models,
         scoring: &Scoring,
     ) -> Effect {
-        let Activity { size, ledger, window, clock, call_slots, .. } = &mut self.activity;
+        let Activity { size, ledger, call_slots, .. } = &mut self.activity;
+        let last_pass = size.of_last_pass(call.usage);
         if !ledger.record(call) {
             if call.error.is_none() && call.call_id == size.last_call_id {
-                size.revise(call.usage);
-                // Of two records of one call, either may be the one that states the window.
-                if let Some(model) =
-                    call.context_window.and_then(|_| models.update(&self.identity.model, call))
+                size.revise(call);
+                // Of two records of one call, either may be the one that states the window or the reserve.
+                if call.context_window.or(call.max_output_tokens).is_some()
+                    && last_pass == call.usage.input_tokens
                 {
-                    self.identity.edit().model = model;
+                    self.update_model(call, models);
                 }
             }
             return Effect::Repeated;
         }
-        let late = at < size.as_of;
-        let (expected, had_a_call) = (size.projected(), size.calls > 0);
-        let ([large_call, small_call], mut shrink) = (*call_slots, None);
-        if !late {
-            if let Some(model) = models.update(&self.identity.model, call) {
-                self.identity.edit().model = model;
-            }
-            shrink = size.call(call, at, &scoring.size);
-            if call.gives_size() {
-                *call_slots = [small_call, self.chunks.meta.next_slot];
-                // Output that overtook its call on the way here is still to be counted.
-                let newer = self.chunks.iter().rev().take_while(|chunk| chunk.at > at);
-                size.add(newer.filter(|chunk| chunk.kind != Kind::Reply).map(|chunk| chunk.tokens).sum());
+        let (expected, had_a_call, previous) = (size.projected(), size.calls > 0, size.as_of);
+        let [large_call, small_call] = *call_slots;
+        let mut call = Cow::Borrowed(call);
+        if last_pass != call.usage.input_tokens {
+            call.to_mut().usage = Usage { input_tokens: last_pass, ..call.usage };
+        }
+        let mut hindsight = None;
+        if at >= previous && !self.is_on_the_side(&call, scoring) {
+            hindsight = self.measure(&call, at, models, scoring);
+            if is_traced && had_a_call && call.gives_size() {
+                self.activity.size.pace.record(previous, at);
             }
         }
+        let Activity { size, window, clock, .. } = &mut self.activity;
         let added = if had_a_call { size.projected() - expected } else { Tokens::ZERO };
         window.count(Bucket { llm_calls: 1, added, ..Bucket::at(at) }, clock.now, scoring.window_seconds);
-        let Some(Shrink { at, freed }) = shrink else {
+        let Some(Hindsight::Compacted { at, from, to }) = hindsight else {
             return Effect::Applied;
         };
         // A summary that came between the two calls is the compaction's own.
@@ -54,6 +67,100 @@ impl Context {
             slot >= small_call || kind.is_pinned() || (kind == Kind::Summary && slot >= large_call)
         };
         self.chunks.remove_slots(|slot, chunk| !stays(slot, chunk.kind));
-        self.begin_generation(Shrinkage { at, freed, inferred: true })
+        let listed = self.gather_what_stays(scoring);
+        self.activity.size.open(last_pass, listed);
+        self.begin_generation(Shrinkage { at, freed: from - to, sent: from, reached: from, inferred: true })
+    }
+
+    fn is_on_the_side(&mut self, call: &LlmCall, scoring: &Scoring) -> bool {
+        let Activity { size, side_calls, .. } = &mut self.activity;
+        let tokens = call.usage.input_tokens;
+        if !call.gives_size() {
+            return false;
+        }
+        // After a compaction the size is only an estimate, so a call has to be tiny as well.
+        let is_aside = tokens.times(TOKENIZERS_DIFFER) < size.tokens.min(size.projected())
+            && (size.calls > 0 || tokens < scoring.size.least_fall_tokens)
+            && self.identity.model.is_another(call.model.as_deref())
+            && side_calls.take(tokens, &scoring.size);
+        if !is_aside {
+            *side_calls = SideCalls::default();
+        }
+        is_aside
+    }
+
+    /// Takes a call that carries the conversation.
+    fn measure(
+        &mut self,
+        call: &LlmCall,
+        at: Timestamp,
+        models: &Models,
+        scoring: &Scoring,
+    ) -> Option<Hindsight> {
+        let switched = call.gives_size() && self.identity.model.is_another(call.model.as_deref());
+        self.update_model(call, models);
+        let Activity { size, generation, call_slots, .. } = &mut self.activity;
+        let tokens = call.usage.input_tokens;
+        let has_just_begun = generation.number == 0 && size.calls <= OPENING_SIDE_CALLS;
+        if switched && has_just_begun && size.projected().times(TOKENIZERS_DIFFER) < tokens {
+            size.disregard_calls();
+        }
+        // Output that overtook its call on the way here is still to be counted.
+        let newer = self.chunks.iter().rev().take_while(|chunk| chunk.at > at);
+        let newer = newer.filter(|chunk| !chunk.kind.is_output()).map(|chunk| chunk.tokens).sum();
+        let mut listed = Listed::of(&self.chunks);
+        listed.input -= newer;
+        let (is_first, recounted) =
+            (size.is_unmeasured(), switched && tokens.times(TOKENIZERS_DIFFER) >= size.tokens);
+        let hindsight = size.call(call, at, Circumstances { listed, recounted }, &scoring.size);
+        if !call.gives_size() {
+            return None;
+        }
+        *call_slots = [call_slots[1], self.chunks.meta.next_slot];
+        size.add(newer);
+        if is_first {
+            let unlisted = size.open(tokens, listed);
+            let window = models.resolve(&self.identity.model, None).window;
+            // With more, the conversation began before we heard of it, and its fixed part is unknown.
+            let most = listed.fixed + MOST_FIXED_TOKENS.min(window.times(*scoring.size.target));
+            size.makeup.fixed = if unlisted <= most { unlisted } else { Tokens::ZERO };
+        }
+        if size.stall.is_a_cut(tokens, &scoring.size) {
+            self.learn(Lesson::Cut(tokens), models);
+        }
+        if let Some(Hindsight::Spike(tokens)) = hindsight {
+            self.learn(Lesson::Spike(tokens), models);
+        }
+        hindsight
+    }
+
+    /// Takes word of the model that the next call will go to.
+    pub(super) fn change_model(
+        &mut self,
+        model: &str,
+        window: Option<Tokens>,
+        at: Timestamp,
+        models: &Models,
+    ) {
+        if at >= self.activity.size.as_of {
+            let next =
+                LlmCall { model: Some(model.to_owned()), context_window: window, ..LlmCall::default() };
+            self.update_model(&next, models);
+        }
+    }
+
+    fn update_model(&mut self, call: &LlmCall, models: &Models) {
+        if let Some(model) = self.identity.model.labelled(&self.identity.labels) {
+            self.identity.edit().model = model;
+        }
+        if let Some(model) = models.update(&self.identity.model, call) {
+            self.identity.edit().model = model;
+        }
+    }
+
+    pub fn learn(&mut self, lesson: Lesson, models: &Models) {
+        if let Some(model) = models.learn(&self.identity.model, lesson) {
+            self.identity.edit().model = model;
+        }
     }
 }

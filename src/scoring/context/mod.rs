@@ -11,13 +11,18 @@ mod identity;
 mod index;
 mod ledger;
 mod llm_calls;
+mod makeup;
+mod pace;
 mod positions;
 mod recent;
 mod repeats;
+mod side_calls;
 mod size;
+mod stall;
 mod tasks;
 mod timing;
 mod tool_calls;
+mod tool_totals;
 mod tracked;
 mod window;
 
@@ -35,12 +40,15 @@ pub use tracked::Tracked;
 use crate::domain::event::{Body, Event};
 use crate::domain::report::WindowSummary;
 use crate::domain::units::{Timestamp, Tokens};
+use crate::scoring::harness::{self, Harness};
 use crate::scoring::models::Models;
 use crate::scoring::settings::Scoring;
 use clock::Clock;
 use ledger::Ledger;
 use repeats::Repeats;
+use side_calls::SideCalls;
 use size::Size;
+use tool_totals::ToolTotals;
 use window::Window;
 
 #[derive(Debug, Clone)]
@@ -61,6 +69,10 @@ pub struct Activity {
     pub window: Window,
     /// Where the chunks stood at each of the last two calls. Times can tie, and slots can't.
     call_slots: [Slot; 2],
+    #[serde(default)]
+    side_calls: SideCalls,
+    #[serde(default)]
+    tool_totals: ToolTotals,
 }
 
 /// The stretch between two compactions.
@@ -95,6 +107,9 @@ pub enum Effect {
 pub struct Shrinkage {
     pub at: Timestamp,
     pub freed: Tokens,
+    /// The last prompt that was sent before it, and what the context had grown to.
+    pub sent: Tokens,
+    pub reached: Tokens,
     pub inferred: bool,
 }
 
@@ -116,11 +131,24 @@ impl Context {
         Identity::merge(&mut self.identity, event, late);
         let mut effect = Effect::Applied;
         match &event.body {
-            Body::LlmCall(call) => effect = self.llm_call(call, at, models, scoring),
-            Body::Compacted(compacted) => effect = self.compact(compacted, at),
+            Body::LlmCall(call) => {
+                effect = self.llm_call(call, at, event.trace_id.is_some(), models, scoring)
+            }
+            Body::ModelChanged { model, context_window } => {
+                self.change_model(model, *context_window, at, models)
+            }
+            Body::Compacted(compacted) => {
+                let harness = self.identity.labels.get(harness::NAME_LABEL).and_then(Harness::find);
+                effect = self.compact(compacted, at, harness, scoring);
+            }
             Body::ToolCall(call) => self.tool_call(call, at, scoring),
             Body::Chunk(chunk) => self.chunk(chunk, at, scoring),
-            Body::ChunksRemoved { chunk_ids } => self.remove(chunk_ids, at, scoring),
+            Body::ChunksRemoved { chunk_ids, tokens_after } => {
+                self.remove(chunk_ids, at, scoring);
+                if let Some(tokens) = tokens_after.filter(|_| at >= self.activity.size.as_of) {
+                    self.activity.size.cut_back(tokens, at);
+                }
+            }
             Body::ChunkFlagged { chunk_id } => self.flag(chunk_id),
             Body::TaskStarted(task) => self.start_task(task, at, scoring),
             Body::RecommendationResult { .. } | Body::SessionEnded { .. } => {}

@@ -11,11 +11,14 @@ use crate::scoring::settings::Scoring;
 impl Context {
     pub(super) fn tool_call(&mut self, call: &ToolCall, at: Timestamp, scoring: &Scoring) {
         let tool = Identity::tool_number(&mut self.identity, &call.tool);
-        let Activity { ledger, generation, repeats, window, clock, .. } = &mut self.activity;
+        let Activity { size, ledger, generation, repeats, window, clock, .. } = &mut self.activity;
         let known = call.call_id.as_deref().and_then(|id| self.chunks.find(id));
         let counted = known.filter(|chunk| chunk.tool.is_some()).map(|chunk| chunk.tokens);
         if counted.is_none() {
             ledger.tool_calls += 1;
+            if at >= size.as_of {
+                size.say(call.argument_tokens);
+            }
             if at >= generation.began_at {
                 generation.tool_calls += 1;
                 if let Some(errors) = &mut generation.errors_since_flag {
@@ -24,10 +27,11 @@ impl Context {
                 repeats.record(call);
             }
         }
+        let returned = call.result_tokens - counted.unwrap_or_default();
         let counts = Bucket {
             tool_calls: counted.is_none().into(),
             tool_errors: (counted.is_none() && call.error).into(),
-            by_tool: smallvec![(tool, call.result_tokens - counted.unwrap_or_default())],
+            by_tool: smallvec![(tool, returned)],
             ..Bucket::at(at)
         };
         window.count(counts, clock.now, scoring.window_seconds);
@@ -35,5 +39,6 @@ impl Context {
         let id = call.call_id.clone().unwrap_or_else(numbered);
         let chunk = Chunk::of_result(id, call, tool, at, &self.identity, scoring);
         self.add(chunk, scoring);
+        self.count_for_tool(tool, returned);
     }
 }

@@ -1,5 +1,6 @@
 //! The one place where text becomes sizes, hashes and sketches.
 
+mod instructions;
 mod reads;
 mod repeats;
 mod scan;
@@ -53,14 +54,16 @@ pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) 
     let arguments = nested.as_ref().or(arguments);
     let mut said = String::new();
     arguments.inspect(|arguments| gather_strings(arguments, &mut said));
+    let source = arguments.and_then(|arguments| reads::source(&tool, arguments));
     ToolCall {
+        argument_tokens: estimate(&said),
+        instructions: instructions::are_loaded_by(&tool, source.as_deref()),
         result_tokens: result.map(estimate).unwrap_or_default(),
         arguments_hash: arguments.map(repeats::arguments_hash),
         result_hash: result.map(TextHash::of),
         outcome_hash: result.and_then(repeats::outcome_hash),
-        source: arguments
+        source: source
             .filter(|_| !result.is_some_and(reads::points_back))
-            .and_then(|arguments| reads::source(&tool, arguments))
             .map(|source| TextHash::of(&source)),
         sketch: (result.is_some() || !said.is_empty()).then(|| sketch(result.unwrap_or_default(), &said)),
         tool,

@@ -4,10 +4,11 @@ use super::Rules;
 use super::session::{Session, SizeTrigger};
 use crate::domain::event::{Body, Cause, Event};
 use crate::domain::report::{Compaction, Recommendation, Report, Signal, Status};
-use crate::domain::units::round;
+use crate::domain::units::{Tokens, round};
 use crate::scoring::advice::{Alerts, Evidence, Listed};
 use crate::scoring::context::Shrinkage;
 use crate::scoring::health::{Health, ScoringParams};
+use crate::scoring::models::Lesson;
 
 impl Session {
     pub(super) fn judge(
@@ -16,6 +17,9 @@ impl Session {
         shrunk: Option<Shrinkage>,
         rules: &Rules,
     ) -> Option<Box<Report>> {
+        if let Some(lesson) = shrunk.and_then(|shrunk| self.lesson(shrunk, event)) {
+            self.context.learn(lesson, &rules.models);
+        }
         let params = rules.params(&self.context);
         let health = Health::of(&self.context, params);
         let (score, cause) = (health.headline.score(), event.body.cause());
@@ -40,6 +44,20 @@ impl Session {
             report.error.clone_from(&call.error);
         }
         Some(report)
+    }
+
+    /// A compaction shows the agent's own limit, unless a person or our advice brought it about.
+    fn lesson(&self, Shrinkage { sent, reached, .. }: Shrinkage, event: &Event) -> Option<Lesson> {
+        let (forced, was_advised) = match &event.body {
+            Body::Compacted(compacted) => (compacted.forced, compacted.recommendation_id.is_some()),
+            _ => (None, false),
+        };
+        let teaches = forced.unwrap_or(!was_advised && !self.reporting.alerts.have_advised_compacting());
+        (teaches && sent > Tokens::ZERO).then_some(Lesson::Compacted {
+            sent,
+            reached,
+            forced: forced.is_some(),
+        })
     }
 
     fn list_advice(&mut self, cause: Cause, health: &Health, params: ScoringParams) -> Vec<Listed> {

@@ -53,6 +53,8 @@ impl Session {
                 window_source: model.source,
                 onset: model.curve.onset,
                 danger_zone: model.curve.danger_zone,
+                limit_tokens: model.limit_source.map(|_| model.limit),
+                limit_source: model.limit_source,
             },
             context: self.context_summary(health, params),
             window: self.context.window(),
@@ -73,10 +75,6 @@ impl Session {
 
     fn context_summary(&self, health: &Health, params: ScoringParams) -> ContextSummary {
         let activity = &self.context.activity;
-        let mut tokens_by_kind = std::collections::BTreeMap::new();
-        for (kind, tokens) in self.context.chunks.by_kind() {
-            *tokens_by_kind.entry(kind).or_default() += tokens;
-        }
         ContextSummary {
             tokens: activity.size.tokens,
             projected_tokens: health.forecast.projected,
@@ -84,7 +82,7 @@ impl Session {
             calls_until_full: health.forecast.calls_until_full,
             generation: activity.generation.number,
             last_call_id: activity.size.last_call_id.clone(),
-            tokens_by_kind,
+            tokens_by_kind: self.context.tokens_by_kind(),
         }
     }
 
@@ -104,6 +102,8 @@ impl Session {
             lowest_score: self.reporting.lowest_score.unwrap_or(100.0),
             compactions: activity.generation.number,
             overflows: ledger.overflows,
+            tokens_by_tool: self.context.tokens_by_tool(),
+            tokens_by_mcp_server: self.context.tokens_by_mcp_server(),
         }
     }
 }

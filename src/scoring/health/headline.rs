@@ -1,7 +1,7 @@
 //! The headline score. Each signal takes a share of what the others leave, so none is averaged away.
 
 use super::{ScoringParams, either, patterns, progress, quality};
-use crate::domain::report::{Patterns, Quality, Signal, Status, WindowSource};
+use crate::domain::report::{Patterns, Quality, Signal, Status};
 use crate::domain::units::{Tokens, round};
 use crate::scoring::context::{Context, Fault};
 
@@ -9,33 +9,40 @@ use crate::scoring::context::{Context, Fault};
 /// same two, which is why status and advice agree.
 pub const HIGH: f64 = 0.2;
 pub const CRITICAL: f64 = 0.6;
-/// The most that size can cost when the window is only a guess.
-const ON_A_GUESS: f64 = 0.5;
+/// The most that size can cost when the limit is only a guess, or passing it fails no call.
+const SHORT_OF_FAILURE: f64 = 0.5;
 /// The cost of a context a quarter over its window, or one that the provider refused.
 const OVERFLOWED: f64 = 0.8;
 /// A smaller penalty limits nothing worth naming.
 const NOTICEABLE: f64 = 0.05;
+/// How long spans wait in a batch: the default of OpenTelemetry's SDKs.
+const EXPORT_SECONDS: f64 = 5.0;
 
-/// The next call, against the window.
+/// The next call, against the limit.
 #[derive(Debug, Clone, Copy)]
 pub struct Forecast {
     pub projected: Tokens,
     /// The growth to be ready for.
     pub reach: Tokens,
+    /// The calls that the agent may begin before we hear of them.
+    pub unseen_calls: f64,
     pub calls_until_full: Option<u32>,
 }
 
 impl Forecast {
     pub(super) fn of(context: &Context, params: ScoringParams) -> Self {
-        let (size, window) = (&context.activity.size, params.model.window);
+        let (size, limit, rules) = (&context.activity.size, params.model.limit, &params.scoring.size);
         let projected = size.projected();
-        let step = size.largest_step().max(window.times(*params.scoring.size.least_step));
-        let full = projected >= window || size.refused;
-        let calls = (window - projected).0.checked_div(size.mean_step().0);
+        let step = size.largest_step().max(limit.times(*rules.least_step));
+        let unseen_calls = size.pace.calls_per_batch(EXPORT_SECONDS);
+        let reach = step.times(params.lead_calls) + size.mean_step().times(unseen_calls);
+        let full = projected >= limit || size.refused;
+        let calls = (limit - projected).0.checked_div(size.mean_step().0);
         Self {
             projected,
-            // However large the steps, a context no larger than half its window has little to give.
-            reach: step.times(params.lead_calls).min(window.times(0.5)).max(Tokens(1)),
+            // However large the steps, a context no larger than half its limit has little to give.
+            reach: reach.min(limit.times(0.5)).max(Tokens(1)),
+            unseen_calls,
             calls_until_full: if full { Some(0) } else { calls.map(|n| n.try_into().unwrap_or(u32::MAX)) },
         }
     }
@@ -127,7 +134,7 @@ fn degradation(tokens: Tokens, ScoringParams { scoring, model, .. }: ScoringPara
         (0.0, 0.0),
         (model.curve.onset.get(), *weights.onset),
         (model.curve.danger_zone.get(), *weights.danger_zone),
-        (model.window.get(), ceiling(model.source, CRITICAL)),
+        (model.window.get(), if model.source.is_a_guess() { SHORT_OF_FAILURE } else { CRITICAL }),
     ];
     either(length, along(&marks, tokens.get()))
 }
@@ -136,18 +143,15 @@ fn overflow(context: &Context, forecast: &Forecast, ScoringParams { model, .. }:
     if context.activity.size.refused {
         return OVERFLOWED;
     }
-    let (window, reach) = (model.window.get(), forecast.reach.get());
+    let (limit, reach) = (model.limit.get(), forecast.reach.get());
+    let ceiling = |penalty| if model.fails_past_limit() { penalty } else { SHORT_OF_FAILURE };
     let marks = [
-        (window - 2.0 * reach, 0.0),
-        (window - reach, HIGH),
-        (window, ceiling(model.source, CRITICAL)),
-        (window * 1.25, ceiling(model.source, OVERFLOWED)),
+        (limit - 2.0 * reach, 0.0),
+        (limit - reach, HIGH),
+        (limit, ceiling(CRITICAL)),
+        (limit * 1.25, ceiling(OVERFLOWED)),
     ];
     along(&marks, forecast.projected.get())
-}
-
-fn ceiling(source: WindowSource, penalty: f64) -> f64 {
-    if source == WindowSource::Assumed { ON_A_GUESS } else { penalty }
 }
 
 /// From 0 to 1. Real runs make many more tool calls than the capacity lens allows, and do well.

@@ -55,7 +55,7 @@ fn contamination(context: &Context) -> Option<f64> {
     if task.is_none() && index.tagged == Tokens::ZERO {
         return None;
     }
-    let judged = index.tagged + index.of_kind(Kind::System);
+    let judged = index.tagged + index.of_kind(Kind::System) + index.of_kind(Kind::Tools);
     let nothing_came_before = task.is_some_and(|task| task.first);
     foreign(context).tokens.share_of(judged).or(nothing_came_before.then_some(0.0))
 }

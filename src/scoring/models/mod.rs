@@ -1,6 +1,7 @@
 //! From a model's name to its window, its curve and its prices.
 
 mod catalog;
+mod limit;
 mod name;
 pub mod prices;
 
@@ -12,10 +13,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::event::LlmCall;
-use crate::domain::report::WindowSource;
+use crate::domain::labels::Labels;
+use crate::domain::report::{LimitSource, WindowSource};
 use crate::domain::units::Tokens;
+use crate::scoring::harness::Harness;
 use crate::scoring::settings::{Share, UnknownModel};
 use catalog::{Catalog, Profile};
+pub use limit::Lesson;
+use limit::LimitClues;
 use prices::Prices;
 
 /// Bounds the memory that a flood of made-up names can take.
@@ -48,8 +53,13 @@ pub struct ModelClues {
     pub name: Option<String>,
     stated_window: Option<Tokens>,
     hub_window: Option<Tokens>,
-    /// The latest successful call that was larger than the window we believed in.
+    /// The latest successful call that was larger than the window or the limit that we believed in.
     disproof: Tokens,
+    /// The one before it, in case that call turns out to be a spike.
+    #[serde(default)]
+    earlier_disproof: Tokens,
+    #[serde(default)]
+    limit: LimitClues,
     /// What they come to with no budget. Every event needs it.
     #[serde(skip)]
     resolved: OnceLock<Model>,
@@ -60,6 +70,29 @@ impl ModelClues {
     fn unresolved(&self) -> Self {
         Self { resolved: OnceLock::new(), ..self.clone() }
     }
+
+    /// These clues with the harness that `labels` name, if that is news.
+    pub fn labelled(&self, labels: &Labels) -> Option<Self> {
+        Some(Self { limit: self.limit.labelled(labels)?, ..self.unresolved() })
+    }
+
+    /// Whether `name` is another model than the one that holds the context.
+    pub fn is_another(&self, name: Option<&str>) -> bool {
+        self.name.as_deref().zip(name).is_some_and(|(own, name)| !same(own, name))
+    }
+
+    /// The harness's own window for this model, and whether that is a guess.
+    fn harness_window(&self) -> Option<(Tokens, bool)> {
+        let name = self.name.as_deref().filter(|name| !name::Name::parse(name).million)?;
+        let row =
+            self.limit.harness()?.window(self.limit.harness_version.as_deref(), |model| same(model, name))?;
+        Some((row.window, row.guess))
+    }
+
+    /// A limit that has just been seen outweighs any larger call before it.
+    fn trust(&mut self, limit: Tokens) {
+        self.disproof = self.disproof.min(limit);
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -67,10 +100,23 @@ pub struct Model {
     pub profile: Option<&'static str>,
     pub window: Tokens,
     pub source: WindowSource,
-    /// Whether the model's output has a limit of its own, and so takes nothing from the window.
-    #[expect(dead_code, reason = "no limit allows for reserved output yet")]
-    pub input_limit: bool,
+    /// The size that the agent can really reach, and why that is less than the window, if it is.
+    pub limit: Tokens,
+    pub limit_source: Option<LimitSource>,
+    pub harness: Option<&'static Harness>,
     pub curve: Curve,
+}
+
+impl Model {
+    pub fn limit_is_a_guess(&self) -> bool {
+        LimitSource::is_a_guess(self.limit_source, self.source)
+    }
+
+    /// Whether a call past the limit is sure to fail. Otherwise something makes room for it, or may.
+    pub fn fails_past_limit(&self) -> bool {
+        use LimitSource::*;
+        !self.limit_is_a_guess() && !matches!(self.limit_source, Some(Harness | Compaction | Truncation))
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -132,11 +178,18 @@ impl Models {
         let mut clues = Cow::Borrowed(old);
         if let Some(name) = call.model.as_ref().filter(|_| call.model != old.name) {
             let respelled = old.name.as_ref().is_some_and(|old| same(old, name));
-            let kept = if respelled { old.unresolved() } else { ModelClues::default() };
+            let afresh = || ModelClues { limit: old.limit.for_another_model(), ..ModelClues::default() };
+            let kept = if respelled { old.unresolved() } else { afresh() };
             clues = Cow::Owned(ModelClues { name: Some(name.clone()), ..kept });
         }
         if call.context_window.is_some() && call.context_window != clues.stated_window {
             clues = Cow::Owned(ModelClues { stated_window: call.context_window, ..clues.unresolved() });
+        }
+        if let Some(named) = call.limit_tokens.filter(|_| call.overflowed()) {
+            let mut refused = clues.unresolved();
+            refused.limit.refused_at = Some(named);
+            refused.trust(named);
+            clues = Cow::Owned(refused);
         }
         if let (Some(hub), Some(name), None) = (&self.hub, &clues.name, clues.hub_window)
             && self.resolve(&clues, None).source == WindowSource::Assumed
@@ -145,38 +198,72 @@ impl Models {
         {
             clues = Cow::Owned(ModelClues { hub_window: Some(window), ..clues.unresolved() });
         }
-        if call.gives_size() && call.usage.input_tokens > self.resolve(&clues, None).window {
+        if let Some(limit) = clues.limit.reserving(call, self.resolve(&clues, None).window) {
+            clues = Cow::Owned(ModelClues { limit, ..clues.unresolved() });
+        }
+        let (size, believed) = (call.usage.input_tokens, self.resolve(&clues, None));
+        if call.gives_size() && size > believed.limit.max(clues.disproof) {
             // A window that someone stated stands, and needs no record of every larger call.
-            let disproved = ModelClues { disproof: call.usage.input_tokens, ..clues.unresolved() };
-            if self.resolve(&disproved, None).source == WindowSource::Assumed {
+            let disproved =
+                ModelClues { disproof: size, earlier_disproof: clues.disproof, ..clues.unresolved() };
+            if self.resolve(&disproved, None).limit != believed.limit {
                 clues = Cow::Owned(disproved);
             }
         }
         if let Cow::Owned(changed) = clues { Some(changed) } else { None }
     }
 
+    /// The clues after `lesson`, if it changes them.
+    pub fn learn(&self, old: &ModelClues, lesson: Lesson) -> Option<ModelClues> {
+        let mut clues = old.unresolved();
+        match lesson {
+            Lesson::Spike(size) if size == old.disproof => clues.disproof = old.earlier_disproof,
+            Lesson::Spike(_) => {}
+            Lesson::Cut(size) => {
+                clues.limit.cut(size);
+                clues.trust(size);
+            }
+            Lesson::Compacted { sent, reached, forced } => {
+                if let Some(limit) =
+                    clues.limit.compacted(sent, reached, forced, self.resolve(old, None).limit)
+                {
+                    clues.trust(limit);
+                }
+            }
+        }
+        (clues.limit != old.limit || clues.disproof != old.disproof).then_some(clues)
+    }
+
     pub fn resolve(&self, clues: &ModelClues, budget: Option<Tokens>) -> Model {
         let model = *clues.resolved.get_or_init(|| self.work_out(clues, None));
-        if budget.is_some_and(|budget| budget < model.window) { self.work_out(clues, budget) } else { model }
+        let binds = |budget: &Tokens| *budget < model.window || model.source.is_a_guess();
+        budget.filter(binds).map_or(model, |budget| self.work_out(clues, Some(budget)))
     }
 
     fn work_out(&self, clues: &ModelClues, budget: Option<Tokens>) -> Model {
         let known = clues.name.as_deref().map(|name| self.know(name)).unwrap_or_default();
         let custom = known.custom.map(|position| &self.custom[position]);
-        let candidates = [
+        let harness = clues.limit.harness();
+        let given = [
             (self.window_flag, WindowSource::Flag),
             (clues.stated_window, WindowSource::Event),
             (custom.and_then(|custom| custom.context_window), WindowSource::Config),
-            (known.listing.map(|listing| Tokens(listing.window)), WindowSource::Catalog),
-            (clues.hub_window, WindowSource::Hub),
-            (known.predecessor.map(|listing| Tokens(listing.window)), WindowSource::Assumed),
         ];
-        let first = candidates.into_iter().find_map(|(window, source)| Some((window?, source)));
-        let (mut window, mut source) = first.unwrap_or((self.unknown.window, WindowSource::Assumed));
-        if source >= WindowSource::Catalog && clues.disproof > window {
-            (window, source) = (clues.disproof.times(2.0), WindowSource::Assumed);
-        }
-        if let Some(budget) = budget.filter(|budget| *budget < window) {
+        let given = given.into_iter().find_map(|(window, source)| Some((window?, source)));
+        let (mut window, mut source) = given.unwrap_or_else(|| self.find_window(clues, &known));
+
+        // An input limit already leaves room for the reply. A larger window than that is the whole one.
+        let is_shared = known
+            .listing
+            .or(known.predecessor)
+            .is_none_or(|listing| !listing.input_limit || window.0 > listing.window);
+        // In a harness's events, the window is the harness's own word, which it then compacts short of.
+        let is_outright = given.is_some() && !(source == WindowSource::Event && harness.is_some());
+        let mut lowest =
+            clues.limit.lowest(limit::Window { tokens: window, is_shared, is_outright }, clues.disproof);
+        if let Some(budget) = budget {
+            lowest =
+                lowest.filter(|(limit, why)| *limit < budget && !LimitSource::is_a_guess(Some(*why), source));
             (window, source) = (budget, WindowSource::Policy);
         }
         let profile = known.listing.and_then(|listing| listing.profile);
@@ -184,9 +271,32 @@ impl Models {
             profile: profile.map(|profile| profile.name.as_str()),
             window,
             source,
-            input_limit: known.listing.or(known.predecessor).is_some_and(|listing| listing.input_limit),
+            limit: lowest.map_or(window, |(limit, _)| limit),
+            limit_source: lowest.map(|(_, source)| source),
+            harness,
             curve: self.curve(window, source, profile, custom),
         }
+    }
+
+    /// The window, where nobody has given one.
+    fn find_window(&self, clues: &ModelClues, known: &Known) -> (Tokens, WindowSource) {
+        let listed = known.listing.map(|listing| (Tokens(listing.window), WindowSource::Catalog));
+        let listed = listed.or(clues.hub_window.map(|window| (window, WindowSource::Hub)));
+        let by_harness = clues.harness_window().and_then(|(window, is_a_guess)| {
+            // A session that ran past the point of compaction may have been given more.
+            let ran_past = clues.limit.is_past_harness(window, clues.disproof);
+            let source = match listed {
+                Some((own, _)) if own <= window => return None,
+                Some(_) if !is_a_guess && !ran_past => WindowSource::Harness,
+                _ => WindowSource::Assumed,
+            };
+            Some((window, source))
+        });
+        let refused = clues.limit.refused_at.map(|window| (window, WindowSource::Refusal));
+        let guess = known.predecessor.map_or(self.unknown.window, |listing| Tokens(listing.window));
+        let candidates = [refused, by_harness, listed.or(Some((guess, WindowSource::Assumed)))];
+        let standing = candidates.into_iter().flatten().find(|(window, _)| *window >= clues.disproof);
+        standing.unwrap_or((clues.disproof.times(2.0), WindowSource::Assumed))
     }
 
     fn curve(

@@ -66,7 +66,7 @@ fn a_window_comes_from_the_event_then_the_configuration_then_the_catalog() {
 #[test]
 fn a_larger_call_disproves_a_listed_window_but_not_a_stated_one() {
     assert_eq!(window(&Run::of([call(210_000), call(100_000)])), (420_000, WindowSource::Assumed));
-    assert_eq!(window(&Run::of([call(210_000), on("gpt-4o", 1000)])), (128_000, WindowSource::Catalog));
+    assert_eq!(window(&Run::of([call(210_000), on("gpt-4o", 120_000)])), (128_000, WindowSource::Catalog));
     assert_eq!(
         window(&Run::of([call(210_000).with(json!({"context_window": 200_000}))])),
         (200_000, WindowSource::Event)
@@ -177,7 +177,7 @@ fn what_cannot_be_measured_is_null() {
 #[test]
 fn an_empty_context_has_no_density_and_a_tiny_one_is_flagged() {
     let judged = |run: Run| (run.last().quality.density, run.last().quality.insufficient_context);
-    assert_eq!(judged(Run::of([call(500), event("compacted")])), (Some(0.0), true));
+    assert_eq!(judged(Run::of([chunk("c", 500), call(500), event("compacted")])), (Some(0.0), true));
     assert_eq!(judged(Run::of([chunk("c", 60).with(json!({"relevance": 1})), call(60)])), (None, true));
 }
 

@@ -2,7 +2,9 @@
 
 mod headline;
 mod lenses;
+mod limit;
 mod loops;
+mod makeup;
 mod random;
 mod size;
 mod storage;

@@ -142,7 +142,10 @@ fn a_reply_is_not_counted_twice_and_a_repeated_chunk_replaces() {
         event("session_ended"),
     ]);
     assert_eq!(run.last().context.projected_tokens.0, 1500);
-    assert_eq!(json!(run.last().context.tokens_by_kind), json!({"reply": 300, "document": 200}));
+    assert_eq!(
+        json!(run.last().context.tokens_by_kind),
+        json!({"system": 1000, "reply": 300, "document": 200})
+    );
 }
 
 #[test]
@@ -201,13 +204,13 @@ fn an_eviction_that_was_reported_is_no_compaction() {
 fn a_compaction_keeps_the_system_prompt_and_the_task_unless_it_says_otherwise() {
     let kinds = ["system", "task", "document"].map(|kind| chunk(kind, 1000).with(json!({"kind": kind})));
     let after = |fields| {
-        let run = Run::of(kinds.clone()).then([call(50_000), event("compacted").with(fields)]);
+        let run = Run::of(kinds.clone()).then([call(3000), event("compacted").with(fields)]);
         json!([run.last().context.tokens, run.last().context.tokens_by_kind])
     };
     assert_eq!(after(json!({})), json!([2000, {"system": 1000, "task": 1000}]));
     assert_eq!(
         after(json!({"kept_chunk_ids": ["document"], "tokens_after": 7000})),
-        json!([7000, {"document": 1000}])
+        json!([7000, {"system": 1000, "document": 1000, "other": 5000}])
     );
 }
 
@@ -295,10 +298,13 @@ fn an_inferred_compaction_drops_what_came_before_but_for_its_own_summary() {
         summary("new"),
         call(20_000),
         output("c", 700),
-        call(21_000),
+        call(20_700),
     ];
     let run = Run::of(events.map(|event| event.with(at(0))));
-    assert_eq!(json!(run.last().context.tokens_by_kind), json!({"summary": 100, "tool_result": 700}));
+    assert_eq!(
+        json!(run.last().context.tokens_by_kind),
+        json!({"summary": 100, "tool_result": 700, "other": 19_900})
+    );
 }
 
 #[test]
