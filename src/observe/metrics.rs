@@ -32,10 +32,10 @@ pub fn all() -> impl Iterator<Item = Metric> {
         help: counter.help(),
         kind: Kind::Counter(Box::new(move |stats| vec![(Labels::new(), stats.get(counter))])),
     });
-    counters.chain(of_the_process()).chain(of_the_fleet())
+    counters.chain(process_metrics()).chain(fleet_metrics())
 }
 
-fn of_the_process() -> [Metric; 8] {
+fn process_metrics() -> [Metric; 8] {
     [
         Metric {
             name: "event_latency",
@@ -82,24 +82,24 @@ fn of_the_process() -> [Metric; 8] {
     ]
 }
 
-fn of_the_fleet() -> [Metric; 3] {
+fn fleet_metrics() -> [Metric; 3] {
     [
         Metric {
             name: "live_agents",
             help: "Sessions that have neither ended nor expired, by their latest status.",
-            kind: Kind::Gauge(by_source("status", Status::ALL, |source| &source.live)),
+            kind: Kind::Gauge(by_label_set("status", Status::ALL, |set| &set.live)),
         },
         Metric {
             name: "source_triggers",
             help: "Triggers in committed reports, by source and signal.",
-            kind: Kind::Counter(by_source("signal", Signal::ALL, |source| &source.triggers)),
+            kind: Kind::Counter(by_label_set("signal", Signal::ALL, |set| &set.triggers)),
         },
         Metric {
             name: "last_event_age",
             help: "The time since the arrival of a source's latest scored event.",
             kind: Kind::Age(Box::new(|stats| {
-                let age = |source: LabelSet| Some(clock::now().seconds_since(source.heard_at?).max(0.0));
-                sources(stats).filter_map(|(labels, source)| Some((labels, age(source)?))).collect()
+                let age = |set: LabelSet| Some(clock::now().seconds_since(set.heard_at?).max(0.0));
+                label_sets(stats).filter_map(|(labels, set)| Some((labels, age(set)?))).collect()
             })),
         },
     ]
@@ -124,27 +124,28 @@ fn by_worker(figure: fn(Partitions) -> u64) -> Reader<u64> {
 }
 
 /// Zeros are given too, or a rate would miss a series' first rise.
-fn by_source<W: ToString + Sync>(
+fn by_label_set<W: ToString + Sync>(
     name: &'static str,
-    words: &'static [W],
+    values: &'static [W],
     figures: fn(&LabelSet) -> &[u64],
 ) -> Reader<u64> {
     Box::new(move |stats| {
         let mut series = Vec::new();
-        for (labels, source) in sources(stats) {
-            for (word, figure) in words.iter().zip(figures(&source)) {
-                series.push(([&labels[..], &[(name.to_owned(), word.to_string())]].concat(), *figure));
+        for (labels, set) in label_sets(stats) {
+            for (value, figure) in values.iter().zip(figures(&set)) {
+                series.push(([&labels[..], &[(name.to_owned(), value.to_string())]].concat(), *figure));
             }
         }
         series
     })
 }
 
-fn sources(stats: &Stats) -> impl Iterator<Item = (Labels, LabelSet)> {
-    let (names, heard) = stats.sources.get().map(|table| (table.names(), table.heard())).unwrap_or_default();
-    heard.into_iter().map(move |source| (names.iter().cloned().zip(source.values.clone()).collect(), source))
+fn label_sets(stats: &Stats) -> impl Iterator<Item = (Labels, LabelSet)> {
+    let (names, heard) =
+        stats.label_sets.get().map(|table| (table.names(), table.heard())).unwrap_or_default();
+    heard.into_iter().map(move |set| (names.iter().cloned().zip(set.values.clone()).collect(), set))
 }
 
-pub fn label(name: &str, value: impl ToString) -> (String, String) {
+fn label(name: &str, value: impl ToString) -> (String, String) {
     (name.to_owned(), value.to_string())
 }

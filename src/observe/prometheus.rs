@@ -1,55 +1,63 @@
 //! The metrics in Prometheus's text format, which every scraper reads.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::{Registry, Unit};
 
 use super::Stats;
-use super::histogram::{BOUNDS, Buckets};
-use super::metrics::{self, Kind, Labels, Metric, label};
+use super::histogram::{BOUNDS, Totals};
+use super::metrics::{self, Kind, Metric};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub struct Page<'a>(pub &'a Stats);
+pub fn page(stats: &Arc<Stats>) -> String {
+    let (mut registry, mut page) = (Registry::with_prefix("rotwatch"), String::new());
+    registry.register_collector(Box::new(AllMetrics(Arc::clone(stats))));
+    prometheus_text::encode(&mut page, &registry).expect("a string takes any text");
+    page
+}
 
-impl Display for Page<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for Metric { name, help, kind } in metrics::all() {
-            let (suffix, word) = match kind {
-                Kind::Counter(_) => ("_total", "counter"),
-                Kind::Gauge(_) => ("", "gauge"),
-                Kind::Age(_) => ("_seconds", "gauge"),
-                Kind::Durations(_) => ("_seconds", "histogram"),
-            };
-            let name = format!("rotwatch_{name}{suffix}");
-            writeln!(f, "# HELP {name} {help}\n# TYPE {name} {word}")?;
-            match kind {
-                Kind::Counter(read) | Kind::Gauge(read) => samples(f, &name, read(self.0))?,
-                Kind::Age(read) => samples(f, &name, read(self.0))?,
-                Kind::Durations(pick) => histogram(f, &name, pick(self.0).buckets())?,
-            }
-        }
-        Ok(())
+struct AllMetrics(Arc<Stats>);
+
+impl fmt::Debug for AllMetrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("AllMetrics")
     }
 }
 
-fn samples(f: &mut Formatter<'_>, name: &str, series: Vec<(Labels, impl Display)>) -> fmt::Result {
-    let pair = |(name, value): (String, String)| {
-        format!("{name}=\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
-    };
-    series.into_iter().try_for_each(|(labels, value)| match labels.is_empty() {
-        true => writeln!(f, "{name} {value}"),
-        false => writeln!(f, "{name}{{{}}} {value}", Vec::from_iter(labels.into_iter().map(pair)).join(",")),
-    })
-}
-
-fn histogram(f: &mut Formatter<'_>, name: &str, buckets: Buckets) -> fmt::Result {
-    let (bounds, mut count) = (BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]), 0);
-    let cumulative = bounds.zip(buckets).map(|(bound, bucket)| {
-        count += bucket.count;
-        (vec![label("le", bound)], count)
-    });
-    samples(f, &format!("{name}_bucket"), cumulative.collect())?;
-    let sum: f64 = buckets.iter().map(|bucket| bucket.sum).sum();
-    writeln!(f, "{name}_sum {sum}\n{name}_count {count}")
+impl Collector for AllMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for Metric { name, help, kind } in metrics::all() {
+            let (unit, metric_type) = match kind {
+                Kind::Counter(_) => (None, MetricType::Counter),
+                Kind::Gauge(_) => (None, MetricType::Gauge),
+                Kind::Age(_) => (Some(&Unit::Seconds), MetricType::Gauge),
+                Kind::Durations(_) => (Some(&Unit::Seconds), MetricType::Histogram),
+            };
+            let mut metric = encoder.encode_descriptor(name, help, unit, metric_type)?;
+            match kind {
+                Kind::Counter(read) => read(&self.0).iter().try_for_each(|(labels, value)| {
+                    metric.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None)
+                }),
+                Kind::Gauge(read) => read(&self.0)
+                    .iter()
+                    .try_for_each(|(labels, value)| metric.encode_family(labels)?.encode_gauge(value)),
+                Kind::Age(read) => read(&self.0)
+                    .iter()
+                    .try_for_each(|(labels, value)| metric.encode_family(labels)?.encode_gauge(value)),
+                Kind::Durations(pick) => {
+                    let Totals { sum, counts } = pick(&self.0).totals();
+                    let buckets = Vec::from_iter(BOUNDS.into_iter().chain([f64::INFINITY]).zip(counts));
+                    metric.encode_histogram::<NoLabelSet>(sum, counts.iter().sum(), &buckets, None)
+                }
+            }?;
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -57,8 +65,8 @@ mod tests {
     use super::*;
     use crate::observe::Progress;
 
-    fn assert_lines(stats: &Stats, expected: &[&str]) {
-        let page = Page(stats).to_string();
+    fn assert_lines(stats: &Arc<Stats>, expected: &[&str]) {
+        let page = page(stats);
         for line in expected {
             assert!(page.lines().any(|found| found == *line), "expected {line} in: {page}");
         }
@@ -73,7 +81,7 @@ mod tests {
             &[
                 r#"rotwatch_event_latency_seconds_bucket{le="0.15"} 0"#,
                 r#"rotwatch_event_latency_seconds_bucket{le="0.25"} 2"#,
-                r#"rotwatch_event_latency_seconds_bucket{le="3600"} 3"#,
+                r#"rotwatch_event_latency_seconds_bucket{le="3600.0"} 3"#,
                 r#"rotwatch_event_latency_seconds_bucket{le="+Inf"} 4"#,
                 "rotwatch_event_latency_seconds_sum 7200.875",
                 "rotwatch_event_latency_seconds_count 4",

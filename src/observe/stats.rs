@@ -80,7 +80,7 @@ pub struct Stats {
     heartbeats: Mutex<Vec<Arc<Heartbeat>>>,
     pub(super) event_latency: Histogram,
     pub(super) commit_duration: Histogram,
-    pub(super) sources: OnceLock<Arc<LabelSets>>,
+    pub(super) label_sets: OnceLock<Arc<LabelSets>>,
 }
 
 /// The counters are cumulative, so a snapshot that is lost or written twice changes no total.
@@ -101,13 +101,13 @@ impl Stats {
             heartbeats: Mutex::default(),
             event_latency: Histogram::default(),
             commit_duration: Histogram::default(),
-            sources: OnceLock::new(),
+            label_sets: OnceLock::new(),
         })
     }
 
     /// Names the table that this process's engines count their sessions in.
-    pub fn watch(&self, sources: Arc<LabelSets>) {
-        _ = self.sources.set(sources);
+    pub fn set_label_sets(&self, label_sets: Arc<LabelSets>) {
+        _ = self.label_sets.set(label_sets);
     }
 
     pub fn add(&self, counter: Counter, count: u64) {

@@ -93,7 +93,7 @@ impl Daemon {
 
         let mut rules = config.rules()?;
         rules.models.hub = HuggingFace::from_environment(false);
-        daemon.stats.watch(Arc::clone(&rules.sources));
+        daemon.stats.set_label_sets(Arc::clone(&rules.sources));
         match Cluster::new(&config.kafka) {
             Some(cluster) => daemon.start_on_kafka(config, &cluster, roles, rules.into())?,
             None => daemon.start_standalone(config, roles, rules.into())?,

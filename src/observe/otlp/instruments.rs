@@ -1,12 +1,12 @@
-//! Shows each metric to the SDK, which reads them on its own thread just before it exports.
+//! Shows each metric to the SDK, which reads counters and gauges on its own thread just before it exports.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use opentelemetry::KeyValue;
-use opentelemetry::metrics::{AsyncInstrument, AsyncInstrumentBuilder, Histogram, Meter};
+use opentelemetry::metrics::{AsyncInstrumentBuilder, Meter};
 
 use crate::observe::Stats;
-use crate::observe::histogram::{BOUNDS, Buckets};
+use crate::observe::histogram::BOUNDS;
 use crate::observe::metrics::{self, Kind, Metric, Reader};
 
 pub fn register(meter: &Meter, stats: &Arc<Stats>) {
@@ -19,15 +19,8 @@ pub fn register(meter: &Meter, stats: &Arc<Stats>) {
                 reading(meter.f64_observable_gauge(name), help, stats, read).with_unit("s").build();
             }
             Kind::Durations(pick) => {
-                // The SDK has no histogram with a callback, so a gauge that is never exported lends its own.
-                let hook = meter.u64_observable_gauge(format!("{name}.hook"));
                 let histogram = meter.f64_histogram(name).with_description(help).with_unit("s");
-                let (histogram, shown) = (histogram.with_boundaries(BOUNDS.into()).build(), Mutex::default());
-                let callback = move |_: &dyn AsyncInstrument<u64>| {
-                    let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
-                    catch_up(&histogram, &mut shown, pick(&stats).buckets());
-                };
-                hook.with_callback(callback).build();
+                pick(&stats).otlp.get_or_init(|| histogram.with_boundaries(BOUNDS.into()).build());
             }
         }
     }
@@ -45,14 +38,4 @@ fn reading<'a, I, T: 'static>(
             instrument.observe(value, &Vec::from_iter(attributes));
         }
     })
-}
-
-/// Records each bucket's new durations as their mean, which keeps both the counts and the sum.
-fn catch_up(histogram: &Histogram<f64>, shown: &mut Buckets, buckets: Buckets) {
-    for (at, (now, before)) in buckets.iter().zip(std::mem::replace(shown, buckets)).enumerate() {
-        let count = now.count - before.count;
-        // Rounding must not carry a mean into the next bucket.
-        let mean = ((now.sum - before.sum) / count as f64).min(*BOUNDS.get(at).unwrap_or(&f64::MAX));
-        (0..count).for_each(|_| histogram.record(mean, &[]));
-    }
 }
