@@ -20,7 +20,7 @@ def options() -> argparse.Namespace:
         "measures", nargs="*", metavar="MEASURE", help=f"{', '.join(MEASURES)} [default: all]"
     )
     parser.add_argument("--json", action="store_true", help="end with the medians as one line of JSON")
-    parser.add_argument("--rounds", type=int, default=3, help="of the first four measures [default: 3]")
+    parser.add_argument("--rounds", type=int, default=3, help="of the first five measures [default: 3]")
     parser.add_argument(
         "--scale", type=float, default=1.0, help="multiplies each workload's size [default: 1]"
     )

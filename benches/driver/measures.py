@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from . import contenders
+from .advice import COMMIT_MS, rank, waits_ms
 from .contenders import WARM_UP, Census, Input, Rotwatch, census, filled, outputs
 from .timing import Timing
 from .tools import Failed, build_peer, harness, say
@@ -143,6 +144,14 @@ def latency(bench: Bench) -> None:
             )
 
 
+def advice(bench: Bench) -> None:
+    for _ in range(bench.rounds):
+        waits = waits_ms(bench.binary, bench.scaled(100))
+        p50, p99 = rank(waits, 0.5), rank(waits, 0.99)
+        say(f"  p50 {p50:.0f} ms, p99 {p99:.0f} ms over {len(waits):,} requests")
+        bench.add(advice_p50_ms=p50, advice_p99_ms=p99, advice_p99_commit_intervals=p99 / COMMIT_MS)
+
+
 def growth(bench: Bench) -> None:
     for small, large in costs_by_size(bench, agents=48, rounds=bench.rounds):
         bench.add(cost_growth=large / small, us_at_20_chunks=small, us_at_2000_chunks=large)
@@ -273,6 +282,7 @@ MEASURES: dict[str, Callable[[Bench], None]] = {
         peer,
         floor,
         latency,
+        advice,
         growth,
         heedless,
         million,

@@ -8,6 +8,7 @@ AT_MOST = {
     "memory_vs_kafka_streams": 0.33,
     "state_bytes_per_event": 768,
     "p99_ms": 250,
+    "advice_p99_commit_intervals": 3,
     "bytes_per_agent": 2048,
     "cost_growth": 2,
 }

@@ -53,6 +53,7 @@ pub struct Http {
     pub ingest_token: Option<Secret>,
     pub allow_unauthenticated: bool,
     pub allowed_hosts: Option<String>,
+    pub memory_mb: usize,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -6,10 +6,15 @@ use anyhow::{Context as _, Result, anyhow};
 use tokio::sync::oneshot;
 
 use crate::domain::event::Event;
-use crate::domain::units::Timestamp;
+use crate::domain::units::{Timestamp, hash};
+use crate::formats::codec::json;
 use crate::formats::otlp::Span;
 use crate::kafka::EventSender;
 use crate::observe::clock;
+use crate::scoring::engine::Advice;
+
+/// The events that were refused for good, by position, each with its cause.
+pub type Refusals = Vec<(usize, String)>;
 
 #[derive(Clone)]
 pub enum Ingest {
@@ -19,28 +24,49 @@ pub enum Ingest {
 
 impl Ingest {
     /// Returns once the events are safe, but for those that are refused, by position.
-    pub async fn send(&self, events: Vec<Event>) -> Result<Vec<(usize, String)>> {
+    pub async fn send(&self, events: Vec<Event>) -> Result<Refusals> {
         self.send_with_spans(events, Vec::new()).await
     }
 
     /// Positions count on through the events that `spans` give.
-    pub async fn send_with_spans(
-        &self,
-        events: Vec<Event>,
-        spans: Vec<Span>,
-    ) -> Result<Vec<(usize, String)>> {
+    pub async fn send_with_spans(&self, events: Vec<Event>, spans: Vec<Span>) -> Result<Refusals> {
         match self {
-            Self::Standalone(inbox) => inbox.send(Batch { events, spans, since: clock::now() }).await,
+            Self::Standalone(inbox) => {
+                inbox.send(Batch { events, spans, since: clock::now(), ask: None }).await
+            }
             Self::Kafka(sender) => {
                 sender.send_spans(&spans).await?;
                 sender.send(&events).await
             }
         }
     }
+
+    /// Call it before `ask`. It takes no event, and may be cancelled.
+    pub async fn prepare_to_ask(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// As `send`, for one session's events. The advice comes once the last has been scored.
+    pub async fn ask(&self, events: Vec<Event>) -> Result<(Refusals, oneshot::Receiver<Advice>)> {
+        let fingerprint = hash(&json::print(&events));
+        match self {
+            Self::Standalone(inbox) => {
+                let (caller, advice) = oneshot::channel();
+                let batch = Batch {
+                    events,
+                    spans: Vec::new(),
+                    since: clock::now(),
+                    ask: Some((fingerprint, caller)),
+                };
+                Ok((inbox.send(batch).await?, advice))
+            }
+            Self::Kafka(_) => Err(anyhow!("only a standalone daemon gives advice")),
+        }
+    }
 }
 
-/// The events that were refused, by position, or why none was stored.
-pub type Answer = Result<Vec<(usize, String)>, String>;
+/// The error says why no event was stored.
+pub type Answer = Result<Refusals, String>;
 pub type Request = (Batch, oneshot::Sender<Answer>);
 
 pub struct Batch {
@@ -48,6 +74,8 @@ pub struct Batch {
     pub spans: Vec<Span>,
     /// When they were handed in.
     pub since: Timestamp,
+    /// The fingerprint of a request for advice, and its caller.
+    pub ask: Option<(u64, oneshot::Sender<Advice>)>,
 }
 
 #[derive(Clone)]
@@ -55,7 +83,7 @@ pub struct Inbox(pub mpsc::Sender<Request>);
 
 impl Inbox {
     /// Returns once the events, but for those that are refused, are on disk.
-    async fn send(&self, batch: Batch) -> Result<Vec<(usize, String)>> {
+    async fn send(&self, batch: Batch) -> Result<Refusals> {
         let (reply, answer) = oneshot::channel();
         self.0.send((batch, reply)).ok().context("rotwatch is stopping")?;
         answer.await.ok().context("rotwatch is stopping")?.map_err(|cause| anyhow!(cause))

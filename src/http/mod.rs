@@ -6,3 +6,4 @@ mod dashboard;
 pub mod hub;
 pub mod ingest;
 pub mod mcp;
+pub mod server;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::broadcast;
@@ -15,10 +14,11 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::domain::report::Report;
 use crate::formats::codec::Encoding;
-use crate::http::api::{self, Access, Services};
+use crate::http::api::{self, Access, Budget, Services};
 use crate::http::hub::HuggingFace;
 use crate::http::ingest::Ingest;
 use crate::http::mcp::{Reports, Tools};
+use crate::http::server::Server;
 use crate::kafka::registry::Registry;
 use crate::kafka::{
     Broker, Cluster, EventSender, MetadataClient, Normalizer, ReportFeed, SetupError, Start, Worker,
@@ -71,10 +71,11 @@ impl Daemon {
     /// With no `roles`, runs all that the configuration allows.
     pub async fn start(config: &Config, roles: &[Role], stats: Arc<Stats>) -> Result<Self> {
         let listen = &config.http.listen;
-        let listener = TcpListener::bind(listen).await;
-        let listener =
-            listener.with_context(|| format!("can't listen on {listen} (--listen sets another address)"))?;
-        let address = listener.local_addr()?;
+        let server = Server::bind(listen).await;
+        let server =
+            server.with_context(|| format!("can't listen on {listen} (--listen sets another address)"))?;
+        let address = server.address()?;
+        let budget = Budget::new(config.http.memory_mb, server.most_requests())?;
         let access = Access::new(&config.http, address, roles.is_empty() || roles.contains(&Role::Api))?;
         // Two processes on one host can't share a port, so this is both stable and unique.
         let by_host = || format!("{}-{}", gethostname::gethostname().to_string_lossy(), address.port());
@@ -108,12 +109,15 @@ impl Daemon {
             tools: Tools::new(config, store.clone(), Reports::Stored(store.clone()))?,
             store,
             access,
+            budget,
             otlp: config.otlp.clone(),
             log: log.transpose()?,
         });
-        let server =
-            axum::serve(listener, router).with_graceful_shutdown(daemon.stop.clone().cancelled_owned());
-        daemon.roles.spawn(async { Ok(server.await?) });
+        let serving = server.run(router, daemon.stop.clone());
+        daemon.roles.spawn(async {
+            serving.await;
+            Ok(())
+        });
         tracing::info!(instance = daemon.instance, "listening on http://{address}");
         Ok(daemon)
     }

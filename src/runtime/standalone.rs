@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::domain::report::Report;
 use crate::formats::otlp::Linker;
-use crate::http::ingest::{Batch, Inbox, Request};
+use crate::http::ingest::{Batch, Inbox, Refusals, Request};
 use crate::observe::clock;
 use crate::observe::{Condition, Counter, Heartbeat, PendingCounts, Stats};
 use crate::scoring::engine::{Engine, Rules, StateRecord};
@@ -68,8 +68,8 @@ impl Standalone {
 
     /// Blocks until stopped.
     pub fn run(mut self, instance: &str, stop: &CancellationToken) -> Result<()> {
-        let (mut tidied, mut failure) = (Instant::now(), None);
-        self.tidy(instance);
+        let (mut pruned_at, mut failure) = (Instant::now(), None);
+        self.prune_and_store_stats(instance);
         while !stop.is_cancelled() {
             let first = match self.requests.recv_timeout(TICK) {
                 Err(RecvTimeoutError::Disconnected) => break,
@@ -98,10 +98,10 @@ impl Standalone {
                 }
             }
             self.heartbeat.set_sessions(self.engine.session_count());
-            if tidied.elapsed() >= STATS_INTERVAL {
-                tidied = Instant::now();
+            if pruned_at.elapsed() >= STATS_INTERVAL {
+                pruned_at = Instant::now();
                 // With no traffic, as behind a readiness probe, this is the write that shows recovery.
-                let written = self.tidy(instance);
+                let written = self.prune_and_store_stats(instance);
                 failure = failure.filter(|_| !written);
             }
             match &failure {
@@ -109,21 +109,27 @@ impl Standalone {
                 None => self.heartbeat.beat(Condition::Working),
             }
         }
-        self.tidy(instance);
+        self.prune_and_store_stats(instance);
         Ok(())
     }
 
     /// One transaction. Returns each batch's refusals.
-    fn score(&mut self, batches: Vec<Batch>) -> Result<Vec<Vec<(usize, String)>>> {
+    fn score(&mut self, batches: Vec<Batch>) -> Result<Vec<Refusals>> {
         let (now, mut counts) = (clock::now(), PendingCounts::default());
         let mut reports = self.engine.expire(now, EXPIRED_AT_ONCE);
         let mut refusals = vec![Vec::new(); batches.len()];
+        let mut answers = Vec::new();
         self.linker.expire(now.minus_seconds(self.rules.scoring.idle_seconds), EXPIRED_AT_ONCE);
-        for (Batch { events, spans, since }, refused) in batches.into_iter().zip(&mut refusals) {
+        for (Batch { events, spans, since, mut ask }, refused) in batches.into_iter().zip(&mut refusals) {
+            let count = events.len();
             let linked = spans.into_iter().flat_map(|span| self.linker.link(span, now));
             for (position, event) in events.into_iter().chain(linked).enumerate() {
                 let room = self.engine.session_count() < self.config.limits.agents.get();
-                match self.engine.apply(&event, now, room) {
+                let applied = self.engine.apply(&event, now, room);
+                if let Some((fingerprint, caller)) = ask.take_if(|_| position + 1 == count) {
+                    answers.push((caller, self.engine.advise(&event, &applied, fingerprint)));
+                }
+                match applied {
                     Ok(applied) => reports.extend(counts.applied(applied, since)),
                     Err(refusal) => refused.push((position, refusal.to_string())),
                 }
@@ -142,14 +148,15 @@ impl Standalone {
         }
         self.stats.commit(counts);
         self.engine.fleet_metrics.publish();
+        answers.into_iter().for_each(|(caller, advice)| _ = caller.send(advice));
         Ok(refusals)
     }
 
     /// Returns whether the file could be written.
-    fn tidy(&self, instance: &str) -> bool {
+    fn prune_and_store_stats(&self, instance: &str) -> bool {
         let pruned = self.database.prune(clock::now(), self.config.history);
-        let tidied = pruned.and_then(|()| self.database.store_stats(instance, self.stats.snapshot()));
-        tidied.inspect_err(|error| tracing::warn!("can't prune history or store stats: {error}")).is_ok()
+        let written = pruned.and_then(|()| self.database.store_stats(instance, self.stats.snapshot()));
+        written.inspect_err(|error| tracing::warn!("can't prune history or store stats: {error}")).is_ok()
     }
 }
 

@@ -1,5 +1,7 @@
 //! The query API: one contract, which both stores must keep.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::site::*;
@@ -78,6 +80,7 @@ fn agents_come_worst_first_and_can_be_filtered(site: &Site) {
         (&[("parent_agent_id", "hoarder")], &["hoarder/helper"]),
         (&[("since", "2100-01-01T00:00:00Z")], &[]),
         (&[("until", "1h"), ("state", "all")], &[]),
+        (&[("since", "1d12h"), ("state", "ended")], &["veteran"]),
     ];
     for (query, expected) in cases {
         assert_eq!(column(&site.ask("/v1/agents", query)["agents"], "agent_id"), *expected, "{query:?}");
@@ -195,9 +198,22 @@ fn answers_fit_the_openapi_document(site: &Site) {
         let schema = json!({"allOf": [schema], "components": document["components"]});
         jsonschema::validate(&schema, value).map_err(|error| error.to_string())
     };
-    let paths = document["paths"].as_object().unwrap().iter();
-    let queries = Vec::from_iter(paths.filter(|(_, route)| route["get"]["parameters"].is_array()));
-    assert_eq!(queries.len(), 6);
+    let paths = document["paths"].as_object().unwrap();
+    let manual = include_str!("../../docs/api.md").split("\n## ").find(|part| part.starts_with("Routes"));
+    let rows = manual.unwrap().lines().filter_map(|row| row.strip_prefix("| `")?.split(" |").next());
+    let listed = rows.flat_map(|cell| cell.split(['`', ' '])).filter(|word| word.starts_with('/'));
+    // The feed is only a standalone daemon's.
+    let listed =
+        BTreeSet::from_iter(listed.filter(|path| *path != "/v1/reports" || site.get(path, &[]).0 == 200));
+    assert_eq!(BTreeSet::from_iter(paths.keys().map(String::as_str)), listed);
+    for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
+        let target = reference.split('"').next().unwrap();
+        assert!(document.pointer(target).is_some(), "{target}");
+    }
+    let is_query = |path: &str, route: &Value| path.starts_with("/v1/") && route["get"].is_object();
+    let queries =
+        Vec::from_iter(paths.iter().filter(|(path, route)| is_query(path, route) && *path != "/v1/reports"));
+    assert!(queries.len() >= 6);
     for (path, route) in queries {
         let body = &route["get"]["responses"]["200"];
         assert_eq!(fits(body, &site.ask(&path.replace("{id}", "hoarder"), &[])), Ok(()), "{path}");

@@ -3,10 +3,12 @@
 //! Tests that need servers are ignored by plain `cargo test`; `scripts/test` runs them.
 
 mod access;
+mod advice;
 mod analytics;
 mod api;
 mod avro;
 mod backlog;
+mod bounds;
 mod dashboard;
 mod deploy;
 mod doctor;
@@ -14,6 +16,7 @@ mod doctor;
 mod embeddings;
 mod faults;
 mod follow;
+mod grpc;
 mod hook;
 mod hub;
 mod kafka;

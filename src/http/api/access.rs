@@ -3,17 +3,17 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, ensure};
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::MethodRouter;
 use subtle::ConstantTimeEq;
+use utoipa::openapi::security::SecurityRequirement;
+use utoipa_axum::router::OpenApiRouter;
 
-use super::Problem;
+use super::ApiError;
 use crate::config::{self, Secret};
 
 #[derive(Clone)]
@@ -65,22 +65,20 @@ impl Access {
         Ok(Self { read, ingest, hosts: Hosts { listed, any } })
     }
 
-    /// `pages` hold no data, so they need no token.
-    pub(super) fn guard(self, reading: Router, ingesting: Router, pages: Router) -> Router {
-        pages
-            .merge(reading.route_layer(from_fn_with_state(self.read, check_token)))
-            .merge(ingesting.route_layer(from_fn_with_state(self.ingest, check_token)))
-            .route_layer(from_fn_with_state(self.hosts, check_site))
+    pub(super) fn guard_tokens(&self, reading: OpenApiRouter, ingesting: OpenApiRouter) -> OpenApiRouter {
+        let reading = reading.route_layer(from_fn_with_state(self.read.clone(), check_token));
+        reading.merge(ingesting.route_layer(from_fn_with_state(self.ingest.clone(), check_token)))
+    }
+
+    pub(super) fn guard_site(&self, routes: OpenApiRouter) -> OpenApiRouter {
+        routes.route_layer(from_fn_with_state(self.hosts.clone(), check_site))
     }
 
     /// A token keeps other sites' pages out by itself, so with one a scraper may use any name.
-    pub(super) fn guard_metrics<S: Clone + Send + Sync + 'static>(
-        &self,
-        route: MethodRouter<S>,
-    ) -> MethodRouter<S> {
+    pub(super) fn guard_metrics(&self, route: OpenApiRouter) -> OpenApiRouter {
         match self.read.secret {
             Some(_) => route.route_layer(from_fn_with_state(self.read.clone(), check_token)),
-            None => route.route_layer(from_fn_with_state(self.hosts.clone(), check_site)),
+            None => self.guard_site(route),
         }
     }
 }
@@ -104,6 +102,11 @@ impl Token {
     }
 }
 
+/// For the OpenAPI document: the token, or nothing where none is set.
+pub fn requirement(token: &str) -> [SecurityRequirement; 2] {
+    [SecurityRequirement::new(token, [""; 0]), SecurityRequirement::default()]
+}
+
 async fn check_token(State(token): State<Token>, request: Request, next: Next) -> Response {
     let credentials =
         request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
@@ -116,22 +119,23 @@ async fn check_token(State(token): State<Token>, request: Request, next: Next) -
         _ => return next.run(request).await,
     };
     let message = format!("the token {fault}: send {} as `Authorization: Bearer TOKEN`", token.setting);
-    ([(WWW_AUTHENTICATE, "Bearer")], Problem(StatusCode::UNAUTHORIZED, message)).into_response()
+    ([(WWW_AUTHENTICATE, "Bearer")], ApiError(StatusCode::UNAUTHORIZED, message)).into_response()
 }
 
 async fn check_site(State(hosts): State<Hosts>, request: Request, next: Next) -> Response {
-    match hosts.admit(request.headers()) {
+    match hosts.admit(request.headers(), request.uri().authority()) {
         Ok(()) => next.run(request).await,
-        Err(refusal) => Problem(StatusCode::FORBIDDEN, refusal).into_response(),
+        Err(refusal) => ApiError(StatusCode::FORBIDDEN, refusal).into_response(),
     }
 }
 
 impl Hosts {
-    fn admit(&self, headers: &HeaderMap) -> Result<(), String> {
+    /// HTTP/2 sends an `authority` in place of `Host`.
+    fn admit(&self, headers: &HeaderMap, authority: Option<&Authority>) -> Result<(), String> {
         let header =
             |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
         let name_in = |site: &str| site.parse::<Authority>().ok().map(|site| site.host().to_owned());
-        let host = header(HOST).unwrap_or_default();
+        let host = authority.map(|site| site.as_str().to_lowercase()).or(header(HOST)).unwrap_or_default();
         // No other site can make one of these its own name.
         let is_ours =
             |name: &str| name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
@@ -166,7 +170,7 @@ mod tests {
         let headers = [(HOST, host)].into_iter().chain(origin.map(|origin| (ORIGIN, origin)));
         access
             .hosts
-            .admit(&headers.map(|(name, text)| (name, HeaderValue::from_static(text))).collect())
+            .admit(&headers.map(|(name, text)| (name, HeaderValue::from_static(text))).collect(), None)
             .is_ok()
     }
 

@@ -1,30 +1,38 @@
 //! `GET /v1/reports`: a standalone daemon's committed reports, in order, as the topic has them on Kafka.
 
 use axum::Json;
-use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
-use axum::http::StatusCode;
-use axum::routing::{MethodRouter, get};
+use axum::extract::{Query, State};
 use serde::Deserialize;
+use serde_json::value::RawValue;
+use utoipa::IntoParams;
 
-use super::Problem;
-use crate::store::{LogCursor, ReportLog};
+use super::{ApiError, parameters};
+use crate::store::{LogCursor, ReportLog, ReportPage};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-struct FeedQuery {
+pub struct FeedQuery {
+    /// The `next` of the page before.
     after: Option<String>,
+    /// From this arrival: RFC 3339, epoch seconds or milliseconds, or an age such as `15m`.
     since: Option<String>,
 }
 
-pub fn route<S: Clone + Send + Sync + 'static>(log: ReportLog) -> MethodRouter<S> {
-    get(async move |query: Result<Query<FeedQuery>, QueryRejection>| {
-        let cursor = query.map_err(|rejection| rejection.body_text()).and_then(|query| query.cursor());
-        let cursor = cursor.map_err(|problem| Problem(StatusCode::BAD_REQUEST, problem))?;
-        let page = log.after(cursor).await;
-        page.map(Json)
-            .map_err(|error| Problem(StatusCode::SERVICE_UNAVAILABLE, format!("can't read reports: {error}")))
-    })
+/// A standalone daemon's reports, in the order of their commit.
+#[utoipa::path(
+    get, path = "/v1/reports", operation_id = "getReports", security(("read_token" = []), ()),
+    params(FeedQuery),
+    responses((status = 200, description = "The answer.", body = Object)),
+)]
+pub async fn page(
+    State(log): State<ReportLog>,
+    query: Result<Query<FeedQuery>, QueryRejection>,
+) -> Result<Json<ReportPage<Box<RawValue>>>, ApiError> {
+    let cursor = query.map_err(|rejection| rejection.body_text()).and_then(|query| query.cursor());
+    let page = log.after(cursor.map_err(ApiError::bad_request)?).await;
+    page.map(Json).map_err(|error| ApiError::unavailable(error.context("can't read reports")))
 }
 
 impl FeedQuery {
@@ -34,7 +42,9 @@ impl FeedQuery {
             (Some(after), None) => {
                 LogCursor::parse(after).ok_or("after: expected the `next` of an earlier answer".into())
             }
-            (None, Some(since)) => since.parse().map(LogCursor::since).map_err(|why| format!("since: {why}")),
+            (None, Some(since)) => {
+                parameters::time(since).map(LogCursor::since).map_err(|why| format!("since: {why}"))
+            }
             (None, None) => Ok(LogCursor::default()),
         }
     }

@@ -1,8 +1,14 @@
-//! The HTTP routes.
+//! The HTTP routes, and the guards around them.
 
 mod access;
+mod advice;
+mod body;
+mod budget;
+mod cost;
+mod error;
 mod events;
 mod feed;
+mod grpc;
 mod metrics;
 mod openapi;
 mod otlp;
@@ -12,77 +18,97 @@ mod queries;
 
 use std::sync::Arc;
 
-use axum::extract::DefaultBodyLimit;
+use axum::Router;
 use axum::http::{StatusCode, Uri};
-use axum::middleware::from_fn;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
+use axum::middleware::{from_fn, from_fn_with_state};
+use tower_http::decompression::RequestDecompressionLayer;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 pub use access::{Access, Token};
+pub use budget::Budget;
 pub use events::Receipt;
 
 use super::dashboard;
 use super::ingest::Ingest;
-use crate::domain::limits;
 use crate::formats::otlp::Settings;
 use crate::http::mcp::Tools;
 use crate::observe::Stats;
 use crate::store::{ReportLog, Store};
+use budget::QueryQueue;
+use error::ApiError;
+use openapi::Schemas;
 
-#[derive(Clone)]
 pub struct Services {
     pub instance: String,
     pub stats: Arc<Stats>,
-    /// None without the `api` role, when only the probes answer.
+    /// None without the `api` role, when only the probes and metrics answer.
     pub ingest: Option<Ingest>,
     /// A standalone daemon's.
     pub log: Option<ReportLog>,
     pub store: Store,
     pub tools: Tools,
     pub access: Access,
+    pub budget: Arc<Budget>,
     pub otlp: Settings,
 }
 
-pub fn router(Services { instance, stats, ingest, log, store, tools, access, otlp }: Services) -> Router {
-    let mut router = Router::new()
-        .route("/healthz", get(probes::alive))
-        .route("/readyz", get(probes::ready))
-        .route("/metrics", access.guard_metrics(get(metrics::scrape)))
-        .with_state(Arc::clone(&stats));
-    if let Some(ingest) = ingest {
-        let (queries, document) = queries::routes(store, instance, Arc::clone(&stats));
-        let mut reading = queries.route_service("/mcp", tools.over_http());
-        if let Some(log) = log {
-            reading = reading.route("/v1/reports", feed::route(log));
-        }
-        let ingesting = otlp::routes(ingest.clone(), Arc::clone(&stats), otlp)
-            .route("/v1/events", post(events::receive).with_state((ingest, stats)));
-        let pages = dashboard::routes().route("/openapi.json", get(Json(document)));
-        router = router.merge(access.guard(reading, ingesting, pages));
+/// What the routes that take events share.
+struct Intake {
+    ingest: Ingest,
+    stats: Arc<Stats>,
+    budget: Arc<Budget>,
+    otlp: Settings,
+}
+
+pub fn router(services: Services) -> Router {
+    let Services { instance, stats, ingest, log, store, tools, access, budget, otlp } = services;
+    // Each group has its own, so that a slow query keeps no trigger or scrape waiting.
+    let queue = || from_fn_with_state(QueryQueue::new(&budget), QueryQueue::run);
+    let admit = from_fn_with_state(Arc::clone(&budget), budget::admit);
+
+    let metrics = OpenApiRouter::new().routes(routes!(metrics::scrape)).route_layer(queue());
+    let monitoring = OpenApiRouter::new().routes(routes!(probes::alive)).routes(routes!(probes::ready));
+    let monitoring = monitoring.with_state(Arc::clone(&stats));
+    let monitoring = monitoring.merge(access.guard_metrics(metrics.with_state(Arc::clone(&stats))));
+    let Some(ingest) = ingest else { return with_fallbacks(monitoring.into()) };
+
+    let mut schemas = Schemas::new();
+    let mcp = OpenApiRouter::with_openapi(openapi::mcp()).route_service("/mcp", tools.over_http());
+    let mcp =
+        mcp.route_layer(queue()).route_layer(from_fn_with_state(Arc::clone(&budget), body::buffer_json));
+    let queries = queries::routes(store, instance, Arc::clone(&stats), &mut schemas);
+    let mut reading = queries.route_layer(queue()).merge(mcp);
+    if let Some(log) = log {
+        let feed = OpenApiRouter::new().routes(routes!(feed::page)).route_layer(queue());
+        reading = reading.merge(feed.with_state(log));
     }
+
+    let ingesting = OpenApiRouter::new()
+        .routes(routes!(events::receive))
+        .routes(routes!(advice::ask))
+        .merge(otlp::routes())
+        .merge(grpc::routes())
+        .with_state(Arc::new(Intake { ingest, stats, budget, otlp }))
+        // `body::read` refuses other encodings, with an error that names them.
+        .route_layer(RequestDecompressionLayer::new().pass_through_unaccepted(true));
+
+    let guarded = access.guard_tokens(reading.route_layer(admit.clone()), ingesting.route_layer(admit));
+    let (router, document) = monitoring.merge(access.guard_site(guarded)).split_for_parts();
+    let pages = dashboard::routes().route("/openapi.json", openapi::route(document, schemas));
+    with_fallbacks(router.merge(access.guard_site(pages.into())))
+}
+
+fn with_fallbacks(router: Router) -> Router {
     router
         .fallback(async |uri: Uri| {
             let hint = if uri.path().starts_with("/v1/agents/") { "; write a / in an id as %2F" } else { "" };
-            Problem(StatusCode::NOT_FOUND, format!("there is no such route{hint}"))
+            ApiError(StatusCode::NOT_FOUND, format!("there is no such route{hint}"))
         })
         .method_not_allowed_fallback(async || {
-            Problem(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
+            ApiError(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method".into())
         })
-        .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES))
         .layer(from_fn(otlp::errors_as_status))
-}
-
-/// Every error is `{"error": "…"}`.
-struct Problem(StatusCode, String);
-
-/// A problem's message, kept with its response for routes that write errors in another form.
-#[derive(Clone)]
-struct Cause(String);
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        let body = Json(serde_json::json!({ "error": self.1 }));
-        (self.0, Extension(Cause(self.1)), body).into_response()
-    }
+        .layer(from_fn(grpc::errors_as_status))
+        .with_state(())
 }

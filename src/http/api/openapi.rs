@@ -1,136 +1,91 @@
-//! The OpenAPI document, from the routes' own types and the published event and report schemas.
+//! The OpenAPI document. Each route describes itself, and refers to the schemas here by name.
+//!
+//! The schemas come from `schemars`, which also makes the published ones and those of the MCP tools.
 
 use std::borrow::Cow;
 
+use axum::body::Bytes;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::{MethodRouter, get};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
+use utoipa::OpenApi as _;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, OpenApi, Ref, Response, ResponseBuilder};
 
 use super::Receipt;
-use super::otlp::{PROTOBUF, SIGNALS, Signal};
-use super::parameters::{MOST_ROWS, Parameter, Shape};
+use super::advice::Timeout;
+use super::error::ErrorBody;
 use crate::store::StoredReport;
 
-pub struct Document {
-    paths: Map<String, Value>,
-    schemas: SchemaGenerator,
+#[derive(utoipa::OpenApi)]
+#[openapi(info(title = "rotwatch"), paths(dashboard, document))]
+struct Pages;
+
+/// The dashboard.
+#[utoipa::path(get, path = "/", operation_id = "getDashboard", responses((status = 200, description = "The page.", content_type = "text/html")))]
+#[expect(dead_code, reason = "it describes a route of static files")]
+fn dashboard() {}
+
+/// This document.
+#[utoipa::path(get, path = "/openapi.json", operation_id = "getOpenApi", responses((status = 200, description = "OpenAPI 3.1.", body = Object)))]
+#[expect(dead_code, reason = "it describes a route of static files")]
+fn document() {}
+
+/// The Model Context Protocol, over streamable HTTP.
+#[utoipa::path(
+    post, path = "/mcp", operation_id = "callMcp", security(("read_token" = []), ()),
+    request_body(description = "A JSON-RPC message.", content = Object),
+    responses(
+        (status = 200, description = "A JSON-RPC response.", body = Object),
+        (status = 202, description = "The notification was taken."),
+    ),
+)]
+pub fn mcp() -> OpenApi {
+    #[derive(utoipa::OpenApi)]
+    #[openapi(paths(mcp))]
+    struct Mcp;
+    Mcp::openapi()
 }
 
-impl Document {
+pub struct Schemas(SchemaGenerator);
+
+impl Schemas {
     pub fn new() -> Self {
         let settings = SchemaSettings::draft2020_12().for_serialize();
         let settings = settings.with(|settings| settings.definitions_path = "/components/schemas".into());
-        Self { paths: Map::new(), schemas: settings.into_generator() }
+        let mut generator = settings.into_generator();
+        generator.subschema_for::<(Receipt, Timeout)>();
+        Self(generator)
     }
 
-    pub fn describe_query<T: JsonSchema>(
-        &mut self,
-        path: &str,
-        name: &str,
-        summary: &str,
-        known: &[&Parameter],
-    ) {
-        let id = json!({
-            "name": "id", "in": "path", "required": true, "schema": {"type": "string"},
-            "description": "The agent's id, percent-encoded.",
-        });
-        let parameters = known.iter().map(|parameter| {
-            let schema = match parameter.shape {
-                Shape::Text => json!({"type": "string"}),
-                Shape::List => json!({"type": "array", "items": {"type": "string"}}),
-                Shape::Count => json!({"type": "integer", "minimum": 1, "maximum": MOST_ROWS}),
-            };
-            json!({"name": parameter.name, "in": "query", "description": parameter.about, "schema": schema})
-        });
-        let operation = json!({
-            "operationId": name,
-            "summary": summary,
-            "security": [{"read_token": []}, {}],
-            "parameters": Vec::from_iter(path.contains("{id}").then_some(id).into_iter().chain(parameters)),
-            "responses": {"200": self.body::<T>("The answer."), "default": failure()},
-        });
-        self.paths.insert(path.into(), json!({ "get": operation }));
+    pub fn response<T: JsonSchema>(&mut self, description: &str) -> Response {
+        let schema = self.0.subschema_for::<T>();
+        let target = schema.get("$ref").and_then(Value::as_str).expect("an answer's type has a name");
+        let content = Content::new(Some(Ref::new(target)));
+        ResponseBuilder::new().description(description).content("application/json", content).build()
     }
+}
 
-    pub fn finish(mut self) -> Value {
-        let event = json!({"$ref": "#/components/schemas/Event"});
-        let ingest = json!({
-            "operationId": "sendEvents",
-            "summary": "Takes an event, an array of them, or one on each line.",
-            "security": [{"ingest_token": []}, {}],
-            "requestBody": {
-                "required": true,
-                "content": {
-                    "application/json": {"schema": {"oneOf": [event, {"type": "array", "items": event}]}},
-                    "application/x-ndjson": {"schema": {"type": "string"}},
-                },
-            },
-            "responses": {"200": self.body::<Receipt>("Every event is safe."), "default": failure()},
-        });
-        self.paths.insert("/v1/events".into(), json!({ "post": ingest }));
-        self.paths
-            .extend(SIGNALS.iter().map(|signal| (signal.path.into(), json!({ "post": export(signal) }))));
-        for (path, name, summary) in [
-            ("/healthz", "getLiveness", "Fails if a restart would help."),
-            ("/readyz", "getReadiness", "Fails while traffic should go elsewhere."),
-        ] {
-            let responses =
-                json!({"200": {"description": "It passes."}, "503": {"description": "It fails."}});
-            let operation = json!({"operationId": name, "summary": summary, "responses": responses});
-            self.paths.insert(path.into(), json!({ "get": operation }));
+pub fn route(routes: OpenApi, mut schemas: Schemas) -> MethodRouter {
+    let mut document = Pages::openapi().merge_from(routes);
+    let failure = schemas.response::<ErrorBody>("What went wrong.");
+    for item in document.paths.paths.values_mut() {
+        for operation in [&mut item.get, &mut item.post, &mut item.delete].into_iter().flatten() {
+            operation.responses.responses.entry("default".into()).or_insert_with(|| failure.clone().into());
         }
-
-        let mut schemas = self.schemas.take_definitions(true);
-        schemas.insert(
-            "Event".into(),
-            published("Event", include_str!("../../../schemas/json/event.schema.json")),
-        );
-        let bearer = json!({"type": "http", "scheme": "bearer"});
-        json!({
-            "openapi": "3.1.0",
-            "info": {"title": "rotwatch", "version": env!("CARGO_PKG_VERSION")},
-            "paths": self.paths,
-            "components": {"schemas": schemas, "securitySchemes": {"read_token": bearer, "ingest_token": bearer}},
-        })
     }
+    let bearer = || SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    let tokens = [("read_token", bearer()), ("ingest_token", bearer())];
+    document.components.get_or_insert_default().add_security_schemes_from_iter(tokens);
 
-    fn body<T: JsonSchema>(&mut self, description: &str) -> Value {
-        let schema = self.schemas.subschema_for::<T>();
-        json!({"description": description, "content": {"application/json": {"schema": schema}}})
-    }
-}
-
-fn export(signal: &Signal) -> Value {
-    let content = |json: Value| json!({PROTOBUF: {}, "application/json": {"schema": json}});
-    let object = |properties: Value| json!({"type": "object", "properties": properties});
-    let partial = object(json!({signal.rejected: {"type": "string"}, "errorMessage": {"type": "string"}}));
-    let status = content(object(json!({"code": {"type": "integer"}, "message": {"type": "string"}})));
-    let retry = json!({
-        "description": "Send it again.",
-        "headers": {"Retry-After": {"schema": {"type": "integer"}}},
-        "content": status,
-    });
-    json!({
-        "operationId": format!("export{}", signal.name),
-        "summary": format!("Takes OTLP {}, which may be gzipped.", signal.name.to_lowercase()),
-        "security": [{"ingest_token": []}, {}],
-        "requestBody": {"required": true, "content": content(json!({"type": "object"}))},
-        "responses": {
-            "200": {
-                "description": "Every event is safe, but for those that `partialSuccess` counts.",
-                "content": content(object(json!({"partialSuccess": partial}))),
-            },
-            "429": retry,
-            "503": retry,
-            "default": {"description": "What went wrong, as a google.rpc.Status.", "content": status},
-        },
-    })
-}
-
-fn failure() -> Value {
-    let schema =
-        json!({"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}});
-    json!({"description": "What went wrong.", "content": {"application/json": {"schema": schema}}})
+    let (mut document, mut all) = (json!(document), schemas.0.take_definitions(true));
+    let event = json!({"$ref": "#/components/schemas/Event"});
+    all.insert("Events".into(), json!({"oneOf": [event, {"type": "array", "items": event}]}));
+    all.insert("Event".into(), published("Event", include_str!("../../../schemas/json/event.schema.json")));
+    document["components"]["schemas"] = all.into();
+    get(([(CONTENT_TYPE, "application/json")], Bytes::from(document.to_string())))
 }
 
 /// A schema from `schemas/json`, with its references moved to where it lies in the document.

@@ -1,145 +1,157 @@
-//! `POST /v1/traces` and `/v1/logs`: OTLP over HTTP, which answers in the encoding that it was asked in.
+//! OTLP over HTTP, which answers in the encoding that it was asked in.
 
-use std::borrow::Cow;
-use std::io::Read;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::body::Bytes;
-use axum::extract::rejection::BytesRejection;
 use axum::extract::{Request, State};
-use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use flate2::read::MultiGzDecoder;
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
 use prost::Message;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tonic::Code;
+use utoipa::openapi::path::OperationBuilder;
+use utoipa::openapi::request_body::RequestBodyBuilder;
+use utoipa::openapi::{Content, HttpMethod, Object, PathItem, PathsBuilder, Required, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
 
-use super::{Cause, Ingest, Problem, events};
-use crate::domain::limits;
-use crate::formats::otlp::{self, Encoding, Mapped, Settings};
-use crate::observe::{Counter, Stats};
+use super::{ApiError, Intake, access, body, cost};
+use crate::formats::otlp::{self, Encoding, Mapped};
+use crate::observe::Counter;
 
 pub struct Signal {
-    pub path: &'static str,
-    pub name: &'static str,
-    /// The field of a partial success that counts what was refused.
-    pub rejected: &'static str,
+    name: &'static str,
+    path: &'static str,
+    pub grpc_path: &'static str,
+    /// The field of a partial success that counts what was refused. None for a signal that is dropped.
+    rejected: Option<&'static str>,
 }
 
-pub const SIGNALS: [Signal; 2] = [
-    Signal { path: "/v1/traces", name: "Traces", rejected: "rejectedSpans" },
-    Signal { path: "/v1/logs", name: "Logs", rejected: "rejectedLogRecords" },
+pub const SIGNALS: &[Signal] = &[
+    Signal {
+        name: "Traces",
+        path: "/v1/traces",
+        grpc_path: "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+        rejected: Some("rejectedSpans"),
+    },
+    Signal {
+        name: "Logs",
+        path: "/v1/logs",
+        grpc_path: "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+        rejected: Some("rejectedLogRecords"),
+    },
+    // An SDK sends all three to one endpoint, and would log an error for each refusal.
+    Signal {
+        name: "Metrics",
+        path: "/v1/metrics",
+        grpc_path: "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+        rejected: None,
+    },
 ];
-pub const PROTOBUF: &str = "application/x-protobuf";
+const PROTOBUF: &str = "application/x-protobuf";
 
-/// Past this many requests at once, exporters are told to come back.
-const IN_FLIGHT: usize = 256;
-/// A small request can unpack to a large one, so few are unpacked at once.
-const UNPACKING: usize = 8;
-const RETRY_SECONDS: HeaderValue = HeaderValue::from_static("2");
-
-struct Receiver {
-    ingest: Ingest,
-    stats: Arc<Stats>,
-    settings: Settings,
-    in_flight: Semaphore,
-    unpacking: Semaphore,
-}
-
-pub fn routes(ingest: Ingest, stats: Arc<Stats>, settings: Settings) -> Router {
-    let (in_flight, unpacking) = (Semaphore::new(IN_FLIGHT), Semaphore::new(UNPACKING));
-    let receiver = Arc::new(Receiver { ingest, stats, settings, in_flight, unpacking });
-    let router = SIGNALS.iter().fold(Router::new(), |router, signal| {
-        router.route(signal.path, post(move |state, headers, body| receive(signal, state, headers, body)))
-    });
-    router.with_state(receiver)
+pub fn routes() -> OpenApiRouter<Arc<Intake>> {
+    SIGNALS.iter().fold(OpenApiRouter::new(), |router, signal| {
+        let paths = PathsBuilder::new().path(signal.path, signal.describe()).build();
+        router.routes((Vec::new(), paths, post(move |intake, request| receive(signal, intake, request))))
+    })
 }
 
 async fn receive(
     signal: &Signal,
-    State(receiver): State<Arc<Receiver>>,
-    headers: HeaderMap,
-    body: Result<Bytes, BytesRejection>,
-) -> Result<Response, Problem> {
-    let Receiver { ingest, stats, settings, in_flight, unpacking } = &*receiver;
-    let body = events::whole(body)?;
-    let busy = || Problem(StatusCode::TOO_MANY_REQUESTS, "too many requests are waiting".into());
-    let _place = in_flight.try_acquire().map_err(|_| busy())?;
-    let turn = unpacking.acquire().await.map_err(|_| busy())?;
-    let (encoding, mapped) = tokio::task::block_in_place(|| read(&headers, &body, settings))?;
-    drop(turn);
-
-    let events = Vec::from_iter(mapped.events.into_iter().map(|(_, event)| event));
-    let spans = Vec::from_iter(mapped.spans.into_iter().map(|(_, span)| span));
-    let is_empty = events.is_empty() && spans.is_empty();
-    let sent = if is_empty { Ok(Vec::new()) } else { ingest.send_with_spans(events, spans).await };
-    let refused = sent.map_err(|error| Problem(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))?;
-    let rejected = mapped.rejected.len() + refused.len();
-    stats.add(Counter::Rejected, rejected as u64);
-    stats.add(Counter::Unrelated, mapped.unrelated as u64);
-
-    let first = mapped.rejected.first().map(|(_, why)| why.to_string());
-    let first = first.or(refused.into_iter().next().map(|(_, cause)| cause));
-    let as_json = first.as_ref().map_or(
-        json!({}),
-        |first| json!({"partialSuccess": {signal.rejected: rejected.to_string(), "errorMessage": first}}),
-    );
-    // The answer about logs has the same fields under the same numbers.
-    let partial_success = first
-        .map(|error_message| ExportTracePartialSuccess { rejected_spans: rejected as i64, error_message });
-    Ok(answer(encoding, &ExportTraceServiceResponse { partial_success }, &as_json))
+    State(intake): State<Arc<Intake>>,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let declared = declared(request.headers());
+    let body = body::read(&intake.budget, request).await?;
+    let encoding = declared?.unwrap_or_else(|| Encoding::of(&body));
+    let response = signal.export(&intake, encoding, &body).await?;
+    let as_json =
+        response.partial_success.as_ref().zip(signal.rejected).map_or(json!({}), |(partial, key)| {
+            let (count, first) = (partial.rejected_spans.to_string(), &partial.error_message);
+            json!({"partialSuccess": {key: count, "errorMessage": first}})
+        });
+    Ok(answer(encoding, &response, &as_json))
 }
 
-fn read(headers: &HeaderMap, body: &[u8], settings: &Settings) -> Result<(Encoding, Mapped), Problem> {
-    let declared = declared(headers)?;
-    let body = unpacked(headers, body)?;
-    let encoding = declared.unwrap_or_else(|| Encoding::of(&body));
-    let entries = encoding.decode(&body).map_err(|why| Problem(StatusCode::BAD_REQUEST, why.to_string()))?;
-    Ok((encoding, otlp::map(&entries, settings)))
+impl Signal {
+    /// Every signal's response has the same fields under the same numbers.
+    pub(super) async fn export(
+        &self,
+        intake: &Intake,
+        encoding: Encoding,
+        bytes: &[u8],
+    ) -> Result<ExportTraceServiceResponse, ApiError> {
+        if self.rejected.is_none() {
+            return Ok(ExportTraceServiceResponse::default());
+        }
+        let Intake { ingest, stats, budget, otlp: settings } = intake;
+        let decode = || {
+            let charge = budget.decoding.charge(match encoding {
+                Encoding::Json => cost::of_json(bytes),
+                Encoding::Protobuf => cost::of_protobuf(bytes),
+            })?;
+            let entries = encoding.decode(bytes).map_err(ApiError::bad_request)?;
+            Ok::<(Mapped, _), ApiError>((otlp::map(&entries, settings), charge))
+        };
+        let (mapped, _charge) = budget.compute(decode).await?;
+
+        let events = Vec::from_iter(mapped.events.into_iter().map(|(_, event)| event));
+        let spans = Vec::from_iter(mapped.spans.into_iter().map(|(_, span)| span));
+        let is_empty = events.is_empty() && spans.is_empty();
+        let sent = if is_empty { Ok(Vec::new()) } else { ingest.send_with_spans(events, spans).await };
+        let refused = sent.map_err(ApiError::unavailable)?;
+        let rejected = mapped.rejected.len() + refused.len();
+        stats.add(Counter::Rejected, rejected as u64);
+        stats.add(Counter::Unrelated, mapped.unrelated as u64);
+
+        let first = mapped.rejected.first().map(|(_, why)| why.to_string());
+        let first = first.or(refused.into_iter().next().map(|(_, cause)| cause));
+        let partial_success = first.map(|error_message| ExportTracePartialSuccess {
+            rejected_spans: rejected as i64,
+            error_message,
+        });
+        Ok(ExportTraceServiceResponse { partial_success })
+    }
+
+    fn describe(&self) -> PathItem {
+        let (binary, object) = (Content::default, || Content::new(Some(Object::new())));
+        let response = |description: &str| {
+            let response = ResponseBuilder::new().description(description);
+            response.content(PROTOBUF, binary()).content("application/json", object())
+        };
+        let body =
+            RequestBodyBuilder::new().content(PROTOBUF, binary()).content("application/json", object());
+        let fate = if self.rejected.is_some() { "" } else { ", and drops them" };
+        let operation = OperationBuilder::new()
+            .operation_id(Some(format!("export{}", self.name)))
+            .summary(Some(format!("Takes OTLP {}{fate}.", self.name.to_lowercase())))
+            .securities(Some(access::requirement("ingest_token")))
+            .request_body(Some(body.required(Some(Required::True)).build()))
+            .response("200", response("All is safe, but for what `partialSuccess` counts."))
+            .response("429", response("Send it again after `Retry-After`."))
+            .response("503", response("Send it again after `Retry-After`."))
+            .response("default", response("What went wrong, as a google.rpc.Status."));
+        PathItem::new(HttpMethod::Post, operation)
+    }
 }
 
 /// None where the client has said nothing, or is `curl` with its default.
-fn declared(headers: &HeaderMap) -> Result<Option<Encoding>, Problem> {
-    match &*header(headers, CONTENT_TYPE) {
+fn declared(headers: &HeaderMap) -> Result<Option<Encoding>, ApiError> {
+    let value = headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    match &*value.unwrap_or_default().split(';').next().unwrap_or_default().trim().to_lowercase() {
         PROTOBUF | "application/protobuf" => Ok(Some(Encoding::Protobuf)),
         "application/json" => Ok(Some(Encoding::Json)),
         "" | "application/x-www-form-urlencoded" => Ok(None),
-        _ => Err(unsupported(format!("Content-Type must be {PROTOBUF} or application/json"))),
-    }
-}
-
-fn unpacked<'a>(headers: &HeaderMap, body: &'a [u8]) -> Result<Cow<'a, [u8]>, Problem> {
-    match &*header(headers, CONTENT_ENCODING) {
-        "" | "identity" | "none" => return Ok(body.into()),
-        "gzip" | "x-gzip" => {}
-        _ => return Err(unsupported("Content-Encoding must be gzip, or left out".into())),
-    }
-    let (mut bytes, limit) = (Vec::new(), limits::REQUEST_BYTES);
-    match MultiGzDecoder::new(body).take(limit as u64 + 1).read_to_end(&mut bytes) {
-        Ok(size) if size <= limit => Ok(bytes.into()),
-        Ok(_) => Err(Problem(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a request may unpack to at most {limit} bytes"),
+        _ => Err(ApiError(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            format!("Content-Type must be {PROTOBUF} or application/json"),
         )),
-        Err(error) => Err(Problem(StatusCode::BAD_REQUEST, format!("the body isn't valid gzip: {error}"))),
     }
-}
-
-fn unsupported(message: String) -> Problem {
-    Problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)
-}
-
-/// Without its parameters.
-fn header(headers: &HeaderMap, name: HeaderName) -> String {
-    let value = headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default();
-    value.split(';').next().unwrap_or_default().trim().to_lowercase()
 }
 
 fn answer(encoding: Encoding, message: &impl Message, as_json: &Value) -> Response {
@@ -158,6 +170,20 @@ struct Status {
     message: String,
 }
 
+pub fn rpc_code(status: StatusCode) -> Code {
+    match status {
+        StatusCode::UNAUTHORIZED => Code::Unauthenticated,
+        StatusCode::FORBIDDEN => Code::PermissionDenied,
+        StatusCode::NOT_FOUND => Code::Unimplemented,
+        StatusCode::REQUEST_TIMEOUT => Code::DeadlineExceeded,
+        StatusCode::PAYLOAD_TOO_LARGE => Code::ResourceExhausted,
+        // Every gRPC exporter retries this code. They take `ResourceExhausted` as final.
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Code::Unavailable,
+        StatusCode::INTERNAL_SERVER_ERROR => Code::Internal,
+        _ => Code::InvalidArgument,
+    }
+}
+
 /// Rewrites every error on these routes as OTLP has it, including those of the guards around them.
 pub async fn errors_as_status(request: Request, next: Next) -> Response {
     if !SIGNALS.iter().any(|signal| signal.path == request.uri().path()) {
@@ -165,19 +191,8 @@ pub async fn errors_as_status(request: Request, next: Next) -> Response {
     }
     let encoding = declared(request.headers()).ok().flatten().unwrap_or(Encoding::Json);
     let mut response = next.run(request).await;
-    let Some(Cause(message)) = response.extensions_mut().remove() else { return response };
-    let (mut parts, _) = response.into_parts();
-    if matches!(parts.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-        parts.headers.insert(RETRY_AFTER, RETRY_SECONDS);
-    }
-    // As `google.rpc.Code` numbers them.
-    let code = match parts.status {
-        StatusCode::FORBIDDEN => 7,
-        StatusCode::PAYLOAD_TOO_LARGE | StatusCode::TOO_MANY_REQUESTS => 8,
-        StatusCode::SERVICE_UNAVAILABLE => 14,
-        StatusCode::UNAUTHORIZED => 16,
-        _ => 3,
-    };
+    let Some(ApiError(status, message)) = response.extensions_mut().remove() else { return response };
+    let (code, (mut parts, _)) = (rpc_code(status).into(), response.into_parts());
     let as_json = json!({"code": code, "message": message});
     let (own, body) = answer(encoding, &Status { code, message }, &as_json).into_parts();
     parts.headers.remove(CONTENT_LENGTH);

@@ -1,25 +1,44 @@
 //! Query parameters: how each is described, and how it is read.
 
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+use utoipa::openapi::path::{self, ParameterBuilder, ParameterIn};
+use utoipa::openapi::{ObjectBuilder, Type};
+
 use crate::domain::limits;
 use crate::domain::units::Timestamp;
 use crate::observe::clock;
 use crate::store::Selection;
 
-pub const MOST_ROWS: usize = 1000;
+const MOST_ROWS: usize = 1000;
 
 pub struct Parameter {
-    pub name: &'static str,
-    pub about: &'static str,
-    pub shape: Shape,
+    name: &'static str,
+    about: &'static str,
+    shape: Shape,
     read: fn(&mut Selection, String) -> Result<(), String>,
 }
 
 #[derive(PartialEq)]
-pub enum Shape {
+enum Shape {
     Text,
     /// May be given more than once.
     List,
     Count,
+}
+
+impl Parameter {
+    pub fn describe(&self) -> path::Parameter {
+        let parameter = ParameterBuilder::new().name(self.name).parameter_in(ParameterIn::Query);
+        let of = |kind| ObjectBuilder::new().schema_type(kind);
+        let parameter = match self.shape {
+            Shape::Text => parameter.schema(Some(of(Type::String))),
+            Shape::List => parameter.schema(Some(utoipa::openapi::Array::new(of(Type::String)))),
+            Shape::Count => {
+                parameter.schema(Some(of(Type::Integer).minimum(Some(1)).maximum(Some(MOST_ROWS))))
+            }
+        };
+        parameter.description(Some(self.about)).build()
+    }
 }
 
 /// A parameter that sets the field of its name: to its text, or to what `read` makes of that.
@@ -54,7 +73,7 @@ pub const FILTERS: &[Parameter] = &[
     },
 ];
 
-pub const STANDING: &[Parameter] = &[
+pub const SESSION_FILTERS: &[Parameter] = &[
     parameter!(parent_agent_id, "Only this agent's sub-agents."),
     parameter!(
         state,
@@ -70,14 +89,14 @@ pub const STANDING: &[Parameter] = &[
     },
 ];
 
-pub const RANGE: &[Parameter] = &[
+pub const TIME_RANGE: &[Parameter] = &[
     parameter!(
         since,
         "From this time: RFC 3339, epoch seconds or milliseconds, or an age such as `15m`.",
         Text,
-        time
+        optional_time
     ),
-    parameter!(until, "Before this time, written as `since` is.", Text, time),
+    parameter!(until, "Before this time, written as `since` is.", Text, optional_time),
 ];
 
 pub const PAGING: &[Parameter] = &[
@@ -117,8 +136,8 @@ fn label(selection: &mut Selection, pair: String) -> Result<(), String> {
     Ok(())
 }
 
-fn status(selection: &mut Selection, words: String) -> Result<(), String> {
-    words.split(',').try_for_each(|word| word.trim().parse().map(|status| selection.statuses.push(status)))
+fn status(selection: &mut Selection, names: String) -> Result<(), String> {
+    names.split(',').try_for_each(|word| word.trim().parse().map(|status| selection.statuses.push(status)))
 }
 
 fn limit(text: String) -> Result<Option<usize>, String> {
@@ -126,14 +145,14 @@ fn limit(text: String) -> Result<Option<usize>, String> {
     limit.map(Some).ok_or_else(|| format!("expected a number from 1 to {MOST_ROWS}"))
 }
 
-fn time(text: String) -> Result<Option<Timestamp>, String> {
-    let age = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(|(unit, seconds)| {
-        Some(text.strip_suffix(unit)?.parse::<u32>().ok()?.saturating_mul(seconds))
-    });
-    match age {
-        Some(seconds) => Ok(Some(clock::now().minus_seconds(seconds).max(Timestamp(0)))),
-        None => {
-            text.parse().map(Some).map_err(|why| format!("{why}; or an age such as 15m. A + is %2B in a URL"))
-        }
+fn optional_time(text: String) -> Result<Option<Timestamp>, String> {
+    time(&text).map(Some)
+}
+
+pub fn time(text: &str) -> Result<Timestamp, String> {
+    let age = text.parse::<Span>().and_then(|age| age.to_duration(SpanRelativeTo::days_are_24_hours()));
+    match age.ok().filter(|age| *age >= SignedDuration::ZERO) {
+        Some(age) => Ok(Timestamp((clock::now().0 - age.as_millis() as i64).max(0))),
+        None => text.parse().map_err(|why| format!("{why}; or an age such as 15m. A + is %2B in a URL")),
     }
 }

@@ -16,10 +16,20 @@ pub struct Probe {
     parts: Vec<PartStatus>,
 }
 
+/// Fails if a restart would help.
+#[utoipa::path(
+    get, path = "/healthz", operation_id = "getLiveness",
+    responses((status = 200, description = "It passes."), (status = 503, description = "It fails.")),
+)]
 pub async fn alive(State(stats): State<Arc<Stats>>) -> (StatusCode, Json<Probe>) {
     probe(&stats, |part| part.condition != Condition::Stuck)
 }
 
+/// Fails while traffic should go elsewhere.
+#[utoipa::path(
+    get, path = "/readyz", operation_id = "getReadiness",
+    responses((status = 200, description = "It passes."), (status = 503, description = "It fails.")),
+)]
 pub async fn ready(State(stats): State<Arc<Stats>>) -> (StatusCode, Json<Probe>) {
     probe(&stats, |part| part.condition == Condition::Working || !part.essential)
 }

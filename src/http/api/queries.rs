@@ -3,29 +3,30 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::http::header::CACHE_CONTROL;
 use axum::routing::get;
-use axum::{Json, Router};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
+use utoipa::openapi::path::{OperationBuilder, ParameterBuilder, ParameterIn};
+use utoipa::openapi::{HttpMethod, Object, PathItem, PathsBuilder, Required, Type};
+use utoipa_axum::router::OpenApiRouter;
 
-use super::Problem;
-use super::openapi::Document;
-use super::parameters::{self, FILTERS, IDS, PAGING, Parameter, RANGE, STANDING};
+use super::openapi::Schemas;
+use super::parameters::{self, FILTERS, IDS, PAGING, Parameter, SESSION_FILTERS, TIME_RANGE};
+use super::{ApiError, access};
 use crate::observe::Stats;
 use crate::observe::clock;
 use crate::store::{BadSelection, NoSuchAgent, Selection, Store};
 
-/// Returns the routes, and the OpenAPI document.
-pub fn routes(store: Store, instance: String, stats: Arc<Stats>) -> (Router, Value) {
-    let Routes { router, document, .. } = Routes { store, router: Router::new(), document: Document::new() }
+pub fn routes(store: Store, instance: String, stats: Arc<Stats>, schemas: &mut Schemas) -> OpenApiRouter {
+    Routes { store, router: OpenApiRouter::new(), schemas }
         .add(
             ("/v1/agents", "listAgents", "Sessions, the worst first. Times are of the latest arrival."),
-            &[IDS, FILTERS, STANDING, RANGE, PAGING],
+            &[IDS, FILTERS, SESSION_FILTERS, TIME_RANGE, PAGING],
             |store, which| async move { store.agents(&which, clock::now()).await },
         )
         .add(
@@ -35,12 +36,12 @@ pub fn routes(store: Store, instance: String, stats: Arc<Stats>) -> (Router, Val
         )
         .add(
             ("/v1/agents/{id}/history", "getHistory", "An agent's reports, the newest first, by event time."),
-            &[IDS, RANGE, PAGING],
+            &[IDS, TIME_RANGE, PAGING],
             |store, which| async move { store.history(&which).await },
         )
         .add(
             ("/v1/triggers", "listTriggers", "Triggers, the newest first, by arrival."),
-            &[IDS, FILTERS, RANGE, PAGING],
+            &[IDS, FILTERS, TIME_RANGE, PAGING],
             |store, which| async move { store.triggers(&which).await },
         )
         .add(
@@ -49,7 +50,7 @@ pub fn routes(store: Store, instance: String, stats: Arc<Stats>) -> (Router, Val
                 "getFleet",
                 "Sessions by status: now, and over a range (by default the last hour).",
             ),
-            &[FILTERS, RANGE],
+            &[FILTERS, TIME_RANGE],
             |store, which| async move { store.fleet(&which, clock::now()).await },
         )
         .add(
@@ -59,45 +60,56 @@ pub fn routes(store: Store, instance: String, stats: Arc<Stats>) -> (Router, Val
                 let (instance, snapshot) = (instance.clone(), stats.snapshot());
                 async move { store.totals(&instance, snapshot).await }
             },
-        );
-    (router, document.finish())
+        )
+        .router
 }
 
-struct Routes {
+struct Routes<'a> {
     store: Store,
-    router: Router,
-    document: Document,
+    router: OpenApiRouter,
+    schemas: &'a mut Schemas,
 }
 
-impl Routes {
+impl Routes<'_> {
     fn add<T: Serialize + JsonSchema + 'static, Answer: Future<Output = Result<T>> + Send>(
-        mut self,
+        self,
         (path, name, summary): (&str, &str, &str),
         parameters: &[&'static [Parameter]],
         answer: impl Fn(Store, Selection) -> Answer + Clone + Send + Sync + 'static,
     ) -> Self {
         let (known, store) = (Vec::from_iter(parameters.iter().copied().flatten()), self.store.clone());
-        self.document.describe_query::<T>(path, name, summary, &known);
-        let handler = move |id: Id, given: Given| async move {
-            let which = selection(id, given, &known).map_err(|why| Problem(StatusCode::BAD_REQUEST, why))?;
-            let found = answer(store, which).await.map_err(problem)?;
-            Ok::<_, Problem>(([(CACHE_CONTROL, "no-store")], Json(found)))
+        let id = ParameterBuilder::new().name("id").parameter_in(ParameterIn::Path).required(Required::True);
+        let id = id
+            .description(Some("The agent's id, percent-encoded."))
+            .schema(Some(Object::with_type(Type::String)));
+        let described = known.iter().map(|parameter| parameter.describe());
+        let operation = OperationBuilder::new()
+            .operation_id(Some(name))
+            .summary(Some(summary))
+            .securities(Some(access::requirement("read_token")))
+            .parameters(Some(path.contains("{id}").then(|| id.build()).into_iter().chain(described)))
+            .response("200", self.schemas.response::<T>("The answer."));
+        let paths = PathsBuilder::new().path(path, PathItem::new(HttpMethod::Get, operation)).build();
+        let handler = move |id: Id, given: Pairs| async move {
+            let which = selection(id, given, &known).map_err(ApiError::bad_request)?;
+            let found = answer(store, which).await.map_err(api_error)?;
+            Ok::<_, ApiError>(([(CACHE_CONTROL, "no-store")], Json(found)))
         };
-        Self { router: self.router.route(path, get(handler)), ..self }
+        Self { router: self.router.routes((Vec::new(), paths, get(handler))), ..self }
     }
 }
 
 type Id = Result<Option<Path<String>>, PathRejection>;
-type Given = Result<Query<Vec<(String, String)>>, QueryRejection>;
+type Pairs = Result<Query<Vec<(String, String)>>, QueryRejection>;
 
-fn selection(id: Id, given: Given, known: &[&Parameter]) -> Result<Selection, String> {
+fn selection(id: Id, given: Pairs, known: &[&Parameter]) -> Result<Selection, String> {
     let Query(given) = given.map_err(|rejection| rejection.body_text())?;
     let id = id.map_err(|rejection| rejection.body_text())?.map(|Path(id)| id);
     let which = parameters::read(given, known)?;
     Ok(Selection { agent_id: which.agent_id.or(id), ..which })
 }
 
-fn problem(error: anyhow::Error) -> Problem {
+fn api_error(error: anyhow::Error) -> ApiError {
     let status = if error.is::<BadSelection>() {
         StatusCode::BAD_REQUEST
     } else if error.is::<NoSuchAgent>() {
@@ -105,5 +117,5 @@ fn problem(error: anyhow::Error) -> Problem {
     } else {
         StatusCode::SERVICE_UNAVAILABLE
     };
-    Problem(status, format!("{error:#}"))
+    ApiError(status, format!("{error:#}"))
 }

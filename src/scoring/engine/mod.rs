@@ -2,6 +2,7 @@
 //!
 //! Nothing from here up does I/O or reads a clock: time is an argument.
 
+mod ask;
 mod judge;
 mod report;
 mod rules;
@@ -15,6 +16,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
+pub use ask::Advice;
 pub use rules::Rules;
 pub use state::{Restore, StateError, StateRecord};
 
@@ -112,6 +114,7 @@ impl Engine {
         let before = session.context.chunks.unstored();
         let applied = session.apply(event, arrival, &self.rules);
         if let Applied::Reported(report) = &applied {
+            session.reporting.asks.note(report);
             self.fleet_metrics.count_triggers(report, session.status_for_metrics());
         }
         self.unstored += session.context.chunks.unstored() - before;

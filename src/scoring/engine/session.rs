@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ask::AskState;
 use super::state::SessionKey;
 use super::{Applied, Rules};
 use crate::domain::event::{Body, Cause, Event, Outcome};
@@ -42,6 +43,8 @@ pub struct ReportingState {
     /// An ended session stays until it is idle, so that resends are still known.
     pub ended: bool,
     pub outcome: Option<Outcome>,
+    #[serde(default)]
+    pub asks: AskState,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -158,14 +158,14 @@ struct Status {
 #[test]
 fn errors_are_statuses_in_the_encoding_of_the_request() {
     let (site, good) = (Site::on_sqlite(), as_protobuf(&[call("a", 1, 100)]));
-    let bomb = gzip(&[b' '; 1 << 20]).repeat(33);
+    let bomb = gzip(&vec![b' '; 33 << 20]);
     for (kind, packing, body, status, cause) in [
         (PROTOBUF, "identity", good[..good.len() - 3].to_vec(), 400, "not OTLP"),
         (PROTOBUF, "gzip", good.clone(), 400, "isn't valid gzip"),
         (PROTOBUF, "zstd", good.clone(), 415, "Content-Encoding"),
         (JSON, "identity", b"{\"resourceSpans\": [".into(), 400, "not valid JSON"),
         (JSON, "identity", b"{\"type\": \"llm_call\"}".into(), 400, "resourceSpans"),
-        (JSON, "gzip", bomb, 413, "unpack to at most"),
+        (JSON, "gzip", bomb, 413, "packed or unpacked"),
         ("text/plain", "identity", good.clone(), 415, "Content-Type"),
     ] {
         let answer = export(site.writer(), kind, packing, body);

@@ -1,0 +1,96 @@
+//! Answers a caller who asks how its session stands.
+//!
+//! An answer is never published and changes no later report, so a session has the same reports
+//! whether or not anyone asks.
+
+use serde::{Deserialize, Serialize};
+
+use super::session::Session;
+use super::state::SessionKey;
+use super::{Applied, Engine, Refusal, Rules};
+use crate::domain::event::{Cause, Event};
+use crate::domain::report::{Report, Signal};
+use crate::scoring::advice::Evidence;
+use crate::scoring::health::Health;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Advice {
+    Report(Box<Report>),
+    NoSession,
+    Refused(String),
+}
+
+/// The signals that have triggered, as one bit for each, so that each is in one answer.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct AskState {
+    unanswered: u32,
+    /// The latest request's fingerprint and triggers. Its caller may not have had the answer.
+    answered: Option<(u64, u32)>,
+}
+
+impl AskState {
+    pub fn note(&mut self, report: &Report) {
+        report.triggers().for_each(|advice| self.unanswered |= bit(advice.signal));
+    }
+
+    fn answer(&mut self, fingerprint: u64) -> u32 {
+        let resent = self.answered.filter(|(latest, _)| *latest == fingerprint);
+        let signals = std::mem::take(&mut self.unanswered) | resent.map_or(0, |(_, signals)| signals);
+        self.answered = Some((fingerprint, signals));
+        signals
+    }
+}
+
+fn bit(signal: Signal) -> u32 {
+    1 << signal as u32
+}
+
+impl Engine {
+    /// Call it straight after applying a request's `last` event. A request that is sent again has the
+    /// same `fingerprint`.
+    pub fn advise(&mut self, last: &Event, applied: &Result<Applied, Refusal>, fingerprint: u64) -> Advice {
+        let key = SessionKey::of(&last.agent_id, last.session_id.as_deref());
+        let (applied, session) = match (applied, self.sessions.get(key)) {
+            (Err(refusal), _) => return Advice::Refused(refusal.to_string()),
+            (_, None) => return Advice::NoSession,
+            (Ok(applied), Some(session)) => (applied, session),
+        };
+        let mut report = match applied {
+            Applied::Reported(report) => report.clone(),
+            Applied::Quietly | Applied::Ignored => session.preview(last.body.cause(), &self.rules),
+        };
+        let signals = session.reporting.asks.answer(fingerprint);
+        report
+            .recommendations
+            .iter_mut()
+            .for_each(|advice| advice.trigger = signals & bit(advice.signal) != 0);
+        if !std::mem::replace(&mut session.unstored, true) {
+            self.changed.push(key);
+        }
+        Advice::Report(report)
+    }
+}
+
+impl Session {
+    /// The session as it is now, under the number of its latest report.
+    fn preview(&mut self, cause: Cause, rules: &Rules) -> Box<Report> {
+        let saved = self.reporting.clone();
+        let params = rules.params(&self.context);
+        let health = Health::of(&self.context, params);
+        let evidence = Evidence { context: &self.context, health: &health, params, alerts: &saved.alerts };
+        let findings = if saved.ended { Vec::new() } else { evidence.findings() };
+        let (now, triggers) = (self.context.now(), &params.scoring.triggers);
+        let listed = saved.alerts.clone().update(findings, now, saved.sequence + 1, false, triggers);
+        let recommendations = evidence.recommend(&listed, &mut self.remedies.clone(), &self.id());
+        let report = self.report(cause, &health, params, rules);
+        self.reporting = saved;
+        let sequence = self.reporting.sequence;
+        Box::new(Report {
+            report_id: format!("{}-{sequence}", self.id()),
+            sequence,
+            recommendations,
+            ..*report
+        })
+    }
+}
