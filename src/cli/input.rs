@@ -16,7 +16,7 @@ use crate::domain::limits;
 use crate::domain::units::{Tokens, hash};
 use crate::formats::files;
 use crate::formats::item::{FOREIGN, Item, may_be_foreign};
-use crate::formats::reader::Reader;
+use crate::formats::reader::{Live, Reader};
 use crate::formats::{avro_file, otlp, transcripts};
 
 /// A job shorter than this shows no progress.
@@ -53,6 +53,8 @@ pub struct Reading<'a> {
     stems: HashMap<String, usize>,
     bar: ProgressBar,
     problems: AtomicUsize,
+    /// Whether the events of regular files get ids that are the same at every reading.
+    pub gives_ids: bool,
 }
 
 impl Inputs {
@@ -79,7 +81,15 @@ impl Inputs {
         let bar = ProgressBar::with_draw_target(Some(bytes), ProgressDrawTarget::hidden()).with_style(style);
         let mut stems = HashMap::new();
         paths.iter().for_each(|path| *stems.entry(files::stem(path)).or_default() += 1);
-        Ok(Reading { inputs: self, otlp: otlp.clone(), paths, stems, bar, problems: 0.into() })
+        Ok(Reading {
+            inputs: self,
+            otlp: otlp.clone(),
+            paths,
+            stems,
+            bar,
+            problems: 0.into(),
+            gives_ids: false,
+        })
     }
 
     /// Applies `--model` and `--context-window`.
@@ -92,6 +102,11 @@ impl Inputs {
         }
         event
     }
+}
+
+/// As against a pipe, which can't be read twice.
+pub fn is_regular(path: &Path) -> bool {
+    path != "-" && path.is_file()
 }
 
 pub fn unreadable(path: &Path, error: io::Error) -> anyhow::Error {
@@ -117,6 +132,10 @@ fn put_parts_in_order(paths: &mut Vec<PathBuf>) {
 }
 
 impl Reading<'_> {
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
     /// Calls `take` with each event, and names each record that isn't one.
     pub fn each<'s>(&'s self, mut take: impl FnMut(Event, Place<'s>) -> Result<()>) -> Result<()> {
         let (started, mut last_line) = (Instant::now(), Instant::now());
@@ -133,7 +152,10 @@ impl Reading<'_> {
             // A folder may hold any JSON or protobuf, so complaints about types wait until the file shows an event.
             let mut doubts = (!self.inputs.files.contains(file)).then(Vec::new);
             let is_protobuf = file.extension().is_some_and(|ending| ending == "pb" || ending == "binpb");
-            let as_json = |input| Reader::new(input, &self.agent_name(file));
+            let as_json = |input| match self.gives_ids && is_regular(file) {
+                true => Live::whole_file(input, &self.agent_name(file)),
+                false => Box::new(Reader::new(input, &self.agent_name(file))),
+            };
             let items = avro_file::read_or(input, |input| otlp::read_or(input, &self.otlp, as_json));
             for item in items.with_context(unreadable)? {
                 let item = item.with_context(unreadable)?;

@@ -6,19 +6,24 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use tokio::runtime::{Handle, Runtime};
 use tokio_util::sync::CancellationToken;
+use utoipa_axum::router::OpenApiRouter;
 
 use super::Format;
 use super::timeline::printable;
 use crate::config::{Config, Route, Secret};
 use crate::domain::report::{Action, Priority};
 use crate::formats::codec::json;
+use crate::http::api::{self, Access};
+use crate::http::server::Server;
 use crate::kafka::Cluster;
 use crate::kafka::registry::Registry;
 use crate::observe::Stats;
 use crate::observe::clock;
 use crate::runtime::daemon::{retry_until_ready, stop_on_signals};
 use crate::runtime::trigger::source::{Daemon, ReportSource, Topics};
-use crate::runtime::trigger::{DeliveryRules, Dispatcher, Endpoint, Notice, Scheduler, Store};
+use crate::runtime::trigger::{
+    DeliveryRules, Dispatcher, Endpoint, Metrics, Notice, Notifier, Poster, Scheduler, Store,
+};
 use crate::scoring::policy::Scope;
 
 /// Call a webhook or a command for each trigger, and send back the result
@@ -55,6 +60,9 @@ pub struct Trigger {
     /// Where calls are remembered [default: rotwatch-trigger-<NAME>.db]
     #[arg(long, value_name = "FILE")]
     db: Option<PathBuf>,
+    /// Answer /healthz, /readyz and /metrics at this address
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
     /// A standalone daemon's address [default: Kafka if kafka.brokers is set, or else http.listen]
     #[arg(long, conflicts_with = "brokers")]
     url: Option<String>,
@@ -84,10 +92,22 @@ impl Trigger {
         let (memory, cursor) = store.load().with_context(|| format!("can't read {}", file.display()))?;
         let (stats, stop) = (Stats::new(), CancellationToken::new());
         runtime.block_on(async { stop_on_signals(&stop) })?;
+        let (mut notifiers, mut posters) = (Vec::new(), Vec::new());
+        for (number, route) in (1..).zip(&config.trigger.notify) {
+            let poster = Poster::new(&route.slack.0, config.trigger.timeout());
+            posters.push(poster.with_context(|| format!("bad trigger.notify number {number}"))?.into());
+            let mut notifier = Notifier::new(route.clone());
+            store.restore(&mut notifier).with_context(|| format!("can't read {}", file.display()))?;
+            notifiers.push(notifier);
+        }
 
         // Triggers from before this have expired.
         let since = clock::now().minus_seconds(config.scoring.triggers.expiry_seconds);
-        let heartbeat = stats.heartbeat("reports", true);
+        let (heartbeat, metrics) = (stats.heartbeat("reports", true), Metrics::default());
+        if let Some(address) = &self.listen {
+            let serving = runtime.block_on(serve_probes(address, config, &stats, &metrics));
+            serving.with_context(|| format!("can't listen on {address}"))?;
+        }
         let source: Box<dyn ReportSource> = match Cluster::new(&config.kafka).filter(|_| self.url.is_none()) {
             Some(cluster) => {
                 let registry = Registry::new(&config.schema_registry)?;
@@ -119,7 +139,8 @@ impl Trigger {
             min_priority: self.min_priority,
             routes,
             max_per_minute: self.max_per_minute.unwrap_or(config.trigger.max_per_minute).get() as usize,
-            tries: config.trigger.tries.get(),
+            tries: config.trigger.tries.map(NonZeroU32::get),
+            max_clock_lag_seconds: config.trigger.max_clock_lag_seconds,
         };
         tracing::info!(dry_run = self.dry_run, max_per_minute = rules.max_per_minute, "reading reports");
         let dispatcher = Dispatcher {
@@ -127,6 +148,9 @@ impl Trigger {
             store,
             source,
             endpoints,
+            notifiers,
+            posters,
+            metrics,
             pause_file: self.pause_file.clone(),
             dry_run: self.dry_run,
             calls: stats.heartbeat("calls", true),
@@ -156,10 +180,10 @@ impl Trigger {
                 command,
                 ..Route::default()
             })?);
-        } else if routes.is_empty() {
+        } else if routes.is_empty() && config.trigger.notify.is_empty() {
             ensure!(
                 self.dry_run,
-                "nothing to call: give --webhook URL, -- COMMAND, a [[trigger.route]] or --dry-run"
+                "nothing to call: give --webhook URL, -- COMMAND, a [[trigger.route]], a [[trigger.notify]] or --dry-run"
             );
             routes.push((Scope::default(), Arc::new(Endpoint::Nowhere)));
         }
@@ -173,6 +197,17 @@ impl Trigger {
             false => format!("trigger.{}", self.name),
         }
     }
+}
+
+async fn serve_probes(address: &str, config: &Config, stats: &Arc<Stats>, metrics: &Metrics) -> Result<()> {
+    let server = Server::bind(address).await?;
+    let address = server.address()?;
+    let access = Access::new(&config.http, address, false)?;
+    let page = OpenApiRouter::new().route("/metrics", metrics.route(Arc::clone(stats)));
+    // It answers until the process ends.
+    tokio::spawn(server.run(api::monitoring(stats, &access, page).into(), CancellationToken::new()));
+    tracing::info!(part = "probes", "listening on http://{address}");
+    Ok(())
 }
 
 fn line(notice: &Notice, format: Format) -> String {

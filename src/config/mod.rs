@@ -16,6 +16,7 @@ use serde::Deserialize;
 pub use layers::Layers;
 pub use shown::without_credentials;
 
+use crate::domain::report::Priority;
 use crate::formats::codec::Encoding;
 use crate::scoring::engine::Rules;
 use crate::scoring::fleet_metrics::{LabelSets, Metrics};
@@ -152,9 +153,41 @@ pub struct Trigger {
     pub secret: Option<Secret>,
     pub max_per_minute: NonZeroU32,
     pub timeout_seconds: NonZeroU32,
-    pub tries: NonZeroU32,
+    pub tries: Option<NonZeroU32>,
+    pub max_clock_lag_seconds: u32,
     #[serde(default)]
     pub route: Vec<Route>,
+    #[serde(default)]
+    pub notify: Vec<Notify>,
+}
+
+impl Trigger {
+    pub fn timeout(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.timeout_seconds.get().into())
+    }
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Notify {
+    #[serde(default, rename = "match")]
+    pub scope: Scope,
+    /// The URL holds a token.
+    pub slack: Secret,
+    #[serde(default = "Notify::min_priority")]
+    pub min_priority: Priority,
+    #[serde(default = "Notify::group_seconds")]
+    pub group_seconds: u32,
+}
+
+impl Notify {
+    fn min_priority() -> Priority {
+        Priority::High
+    }
+
+    fn group_seconds() -> u32 {
+        30
+    }
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

@@ -20,6 +20,14 @@ const ARCHIVES: &[(&str, &[u8])] = &[("zip", b"PK\x03\x04"), ("xz", b"\xfd7zX"),
 
 /// `path` itself, or if it is a folder the files under it that have one of `endings`, by name.
 pub fn list(path: &Path, endings: &[&str]) -> Vec<Result<PathBuf, (PathBuf, io::Error)>> {
+    list_where(path, &|name| name.rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending)))
+}
+
+/// As `list`. `has_wanted_name` gets each file's name in lower case.
+pub fn list_where(
+    path: &Path,
+    has_wanted_name: &dyn Fn(&str) -> bool,
+) -> Vec<Result<PathBuf, (PathBuf, io::Error)>> {
     if !path.is_dir() {
         return vec![Ok(path.to_owned())];
     }
@@ -27,10 +35,7 @@ pub fn list(path: &Path, endings: &[&str]) -> Vec<Result<PathBuf, (PathBuf, io::
     // macOS leaves a `._` twin of each file in archives and on shared disks.
     let is_side_file =
         |name: &str| name.starts_with("._") || name.ends_with(".meta.json") || SIDE_FILES.contains(&name);
-    let is_wanted = |entry: &DirEntry| {
-        !entry.file_type().is_dir()
-            && name(entry).rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending))
-    };
+    let is_wanted = |entry: &DirEntry| !entry.file_type().is_dir() && has_wanted_name(&name(entry));
     let entries = WalkDir::new(path).min_depth(1).sort_by_file_name().into_iter();
     let found = entries.filter_entry(|entry| !is_side_file(&name(entry))).filter_map(|entry| match entry {
         Ok(entry) => is_wanted(&entry).then(|| Ok(entry.into_path())),

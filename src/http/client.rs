@@ -8,7 +8,7 @@ use reqwest::{RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::api::{Receipt, Token};
+use super::api::{DestinationId, Receipt, Token};
 use crate::config::{self, without_credentials};
 use crate::domain::event::Event;
 use crate::formats::codec::json;
@@ -66,11 +66,25 @@ impl Client {
 
     /// Asks a route that takes the read token. `path` begins with `/`.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T, Error> {
+        self.get_with(&self.read, path, query).await
+    }
+
+    /// What tells the daemon's file, or its topic, from any other.
+    pub async fn destination_id(&self) -> Result<String, Error> {
+        self.get_with(&self.ingest, "/v1/destination", &[]).await.map(|DestinationId { id }| id)
+    }
+
+    async fn get_with<T: DeserializeOwned>(
+        &self,
+        token: &Token,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> Result<T, Error> {
         let mut url = Url::parse(&format!("{}{path}", self.base)).map_err(|why| self.unreachable(why))?;
         url.query_pairs_mut().extend_pairs(query);
-        let (status, body) = self.exchange(|| self.http.get(url.clone()), &self.read).await?;
+        let (status, body) = self.exchange(|| self.http.get(url.clone()), token).await?;
         if !status.is_success() {
-            return Err(self.refusal(status, &body, &self.read));
+            return Err(self.refusal(status, &body, token));
         }
         json::parse(&body).map_err(|why| Error {
             status: Some(status),

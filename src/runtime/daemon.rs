@@ -28,7 +28,7 @@ use crate::observe::{Condition, Heartbeat, Stats};
 use crate::runtime::history::{HistoryWriter, keep_stats};
 use crate::runtime::standalone::Standalone;
 use crate::scoring::engine::Rules;
-use crate::store::{ClickHouse, ReportLog, Store};
+use crate::store::{ClickHouse, Identity, ReportLog, Store};
 
 /// Inside the 30 seconds that Kubernetes allows. What isn't committed by then is done again.
 const STOP_DEADLINE: Duration = Duration::from_secs(12);
@@ -112,6 +112,7 @@ impl Daemon {
             budget,
             otlp: config.otlp.clone(),
             log: log.transpose()?,
+            identity: Identity::of(config)?,
         });
         let serving = server.run(router, daemon.stop.clone());
         daemon.roles.spawn(async {

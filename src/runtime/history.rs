@@ -34,7 +34,8 @@ impl HistoryWriter {
         }
         let mut feed = join()?;
         while !self.stop.is_cancelled() {
-            let batch = feed.gather(BATCH_SPAN)?;
+            let batch =
+                Vec::from_iter(feed.gather(BATCH_SPAN)?.iter().map(|(at, report)| (*at, report.into())));
             if !batch.is_empty() && !runtime.block_on(self.persist(|| self.store.store(&batch)))? {
                 break;
             }

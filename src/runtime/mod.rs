@@ -5,5 +5,6 @@ pub mod daemon;
 pub mod embeddings;
 pub mod follow;
 pub mod history;
+pub mod sent_log;
 pub mod standalone;
 pub mod trigger;

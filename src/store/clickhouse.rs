@@ -10,9 +10,8 @@ use super::ddl::Replication;
 use super::store::{Bound, Columns, Sql};
 use super::{Call, Ddl, NewerSchema, connection};
 use crate::config;
-use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
-use crate::formats::codec::json;
+use crate::formats::codec::ReceivedReport;
 use crate::observe::Snapshot;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -159,7 +158,7 @@ impl ClickHouse {
 
     /// Safe to repeat, in whole or in part.
     #[tracing::instrument(name = "store", skip_all, fields(reports = reports.len()))]
-    pub async fn store(&self, reports: &[(Timestamp, Report)]) -> Result<()> {
+    pub async fn store(&self, reports: &[(Timestamp, ReceivedReport)]) -> Result<()> {
         self.insert("report_log", reports.iter().map(|(arrival, report)| ReportRow::new(*arrival, report)))
             .await
     }
@@ -212,18 +211,18 @@ struct ReportRow {
     timestamp: i64,
     report_id: String,
     sequence: u32,
-    cause: &'static str,
+    cause: String,
     agent_id: String,
     session_id: String,
     agent_name: String,
     parent_agent_id: String,
     labels: Vec<(String, String)>,
     policy: String,
-    mode: &'static str,
+    mode: String,
     revision: String,
     health_score: f64,
-    status: &'static str,
-    limiting_signal: &'static str,
+    status: String,
+    limiting_signal: String,
     model: String,
     context_window: u64,
     tokens: u64,
@@ -236,25 +235,25 @@ struct ReportRow {
 }
 
 impl ReportRow {
-    fn new(arrival: Timestamp, report: &Report) -> Self {
+    fn new(arrival: Timestamp, report: &ReceivedReport) -> Self {
         let or_empty = |text: &Option<String>| text.clone().unwrap_or_default();
         Self {
             recorded_at: arrival.0,
             timestamp: report.timestamp.0,
             report_id: report.report_id.clone(),
             sequence: report.sequence,
-            cause: report.cause.as_str(),
+            cause: report.cause.clone(),
             agent_id: report.agent_id.clone(),
             session_id: or_empty(&report.session_id),
             agent_name: or_empty(&report.agent_name),
             parent_agent_id: or_empty(&report.parent_agent_id),
             labels: report.labels.iter().map(|(key, value)| (key.into(), value.into())).collect(),
             policy: report.policy.name.clone(),
-            mode: report.policy.mode.as_str(),
+            mode: report.policy.mode.clone(),
             revision: report.policy.revision.clone(),
             health_score: report.health_score,
-            status: report.status.as_str(),
-            limiting_signal: report.limiting_signal.map_or("", |signal| signal.as_str()),
+            status: report.status.clone(),
+            limiting_signal: or_empty(&report.limiting_signal),
             model: or_empty(&report.model.name),
             context_window: report.model.context_window.0,
             tokens: report.context.tokens.0,
@@ -263,7 +262,7 @@ impl ReportRow {
             triggers: report.triggers().count() as u8,
             compacted: report.compaction.is_some(),
             closed: report.session.is_some(),
-            report: json::print(report),
+            report: report.json().to_owned(),
         }
     }
 }

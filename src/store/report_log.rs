@@ -20,6 +20,9 @@ pub struct ReportLog(SqliteReader);
 #[derive(Serialize, Deserialize)]
 pub struct ReportPage<R> {
     pub reports: Vec<R>,
+    /// When each report's event arrived.
+    #[serde(default)]
+    pub arrivals: Vec<Timestamp>,
     /// The `after` of the next request.
     pub next: String,
     pub more: bool,
@@ -51,6 +54,13 @@ impl ReportLog {
         SqliteReader::beside_daemon(path).map(Self)
     }
 
+    /// Random, and made with the file.
+    pub async fn file_id(&self) -> Result<String> {
+        self.0
+            .with_connection(|file| Ok(file.query_row("SELECT id FROM identity", [], |row| row.get(0))?))
+            .await
+    }
+
     pub async fn after(&self, cursor: LogCursor) -> Result<ReportPage<Box<RawValue>>> {
         self.0.with_connection(move |connection| read(connection, cursor)).await
     }
@@ -69,6 +79,7 @@ fn read(connection: &Connection, mut cursor: LogCursor) -> Result<ReportPage<Box
         "SELECT position, recorded_at, report FROM report_log WHERE position >= ? ORDER BY position",
     )?;
     let (mut rows, mut reports, mut bytes) = (select.query([first])?, Vec::new(), 0);
+    let mut arrivals = Vec::new();
     while reports.len() < PAGE_REPORTS
         && bytes < PAGE_BYTES
         && let Some(row) = rows.next()?
@@ -76,8 +87,9 @@ fn read(connection: &Connection, mut cursor: LogCursor) -> Result<ReportPage<Box
         let report: String = row.get(2)?;
         cursor = LogCursor { position: row.get(0)?, arrival: row.get(1)? };
         bytes += report.len();
+        arrivals.push(Timestamp(cursor.arrival));
         reports.push(RawValue::from_string(report)?);
     }
     let more = reports.len() == PAGE_REPORTS || bytes >= PAGE_BYTES;
-    Ok(ReportPage { reports, next: format!("{}-{}", cursor.position, cursor.arrival), more })
+    Ok(ReportPage { reports, arrivals, next: format!("{}-{}", cursor.position, cursor.arrival), more })
 }

@@ -211,8 +211,9 @@ fn answers_fit_the_openapi_document(site: &Site) {
         assert!(document.pointer(target).is_some(), "{target}");
     }
     let is_query = |path: &str, route: &Value| path.starts_with("/v1/") && route["get"].is_object();
-    let queries =
-        Vec::from_iter(paths.iter().filter(|(path, route)| is_query(path, route) && *path != "/v1/reports"));
+    let queries = Vec::from_iter(paths.iter().filter(|(path, route)| {
+        is_query(path, route) && !["/v1/reports", "/v1/destination"].contains(&path.as_str())
+    }));
     assert!(queries.len() >= 6);
     for (path, route) in queries {
         let body = &route["get"]["responses"]["200"];

@@ -1,70 +1,53 @@
 //! `send --follow`: batches from each path in turn, waiting out any outage, until a signal.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use tokio_util::sync::CancellationToken;
 
-use super::{Destination, Send};
+use super::destination::{Destination, Refused, with_grace};
+use super::{Send, Totals};
 use crate::cli::input::unreadable;
 use crate::cli::timeline::printable;
 use crate::config::Config;
-use crate::domain::units::hash;
-use crate::formats::files;
+use crate::domain::event::Event;
 use crate::kafka::SetupError;
 use crate::observe::{Condition, Heartbeat, Stats};
 use crate::runtime::daemon::{retry_until_ready, stop_on_signals};
-use crate::runtime::follow::{Batch, Follower};
+use crate::runtime::follow::{Follower, LegacyFile};
+use crate::runtime::sent_log::SentLog;
 
 const POLL: Duration = Duration::from_millis(200);
-/// How long after a signal a batch that is under way may take to be confirmed.
-const LAST_WAIT: Duration = Duration::from_secs(3);
+/// With nothing to send, a new destination at the same address is noticed this soon.
+const IDLE_CHECK: Duration = Duration::from_secs(5);
 
-struct BatchSender<'a> {
+struct Sender<'a> {
     command: &'a Send,
     destination: Destination,
-    name: String,
     heartbeat: &'a Heartbeat,
     stop: &'a CancellationToken,
-    sent: usize,
+    totals: Totals,
 }
 
-/// Returns the destination's name and the number of events sent, unless it was never reached.
-pub async fn run(command: &Send, config: &Config) -> Result<Option<(String, usize)>> {
+/// None if the destination was never reached.
+pub async fn run(command: &Send, config: &Config) -> Result<Option<Totals>> {
     let roots = roots(&command.inputs.files)?;
     let (stop, heartbeat) = (CancellationToken::new(), Stats::new().heartbeat("send", true));
     stop_on_signals(&stop)?;
     let connect = async || {
         command.connect(config).await.map_err(|error| error.downcast().unwrap_or_else(SetupError::Refused))
     };
-    let Some((destination, name)) = retry_until_ready(&heartbeat, &stop, connect).await? else {
-        return Ok(None);
-    };
+    let Some(destination) = retry_until_ready(&heartbeat, &stop, connect).await? else { return Ok(None) };
     let brokers = config.kafka.brokers().filter(|_| command.url.is_none()).unwrap_or_default();
-    let address = format!("{brokers} {name}");
-    let mut followers = roots.iter().map(|root| follower(root, &address)).collect::<Result<Vec<_>>>()?;
-
-    let mut sender = BatchSender { command, destination, name, heartbeat: &heartbeat, stop: &stop, sent: 0 };
-    for follower in &followers {
-        sender.deliver(follower.unconfirmed()?, follower).await?;
+    let address = format!("{brokers} {}", destination.name());
+    let totals = Totals::to(&destination);
+    let mut sender = Sender { command, destination, heartbeat: &heartbeat, stop: &stop, totals };
+    while let Some(id) = sender.persist(|| sender.destination.id()).await? {
+        sender.follow(&roots, &address, &id).await?;
     }
-    while !stop.is_cancelled() {
-        let mut is_idle = true;
-        for follower in &mut followers {
-            if !stop.is_cancelled()
-                && let Some(batch) = follower.next_batch()?
-            {
-                is_idle = false;
-                sender.deliver(batch, follower).await?;
-            }
-        }
-        if is_idle {
-            stop.run_until_cancelled(tokio::time::sleep(POLL)).await;
-        }
-    }
-    Ok(Some((sender.name, sender.sent)))
+    Ok(Some(sender.totals))
 }
 
 /// The paths in full, without any that lies inside another.
@@ -82,43 +65,78 @@ fn roots(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(roots)
 }
 
-fn follower(root: &Path, address: &str) -> Result<Follower> {
-    let folder = files::state_folder("follow")?;
-    fs::create_dir_all(&folder)
-        .with_context(|| format!("can't write to {}; set XDG_STATE_HOME", folder.display()))?;
-    let memory = folder.join(format!("{:016x}.db", hash(&format!("{address}\n{}", root.display()))));
-    let follower = Follower::open(root, &memory)?;
-    say(&format!("following {}; what has been sent is recorded in {}", root.display(), memory.display()));
-    Ok(follower)
-}
-
-impl BatchSender<'_> {
-    /// After a signal, a batch may be left unconfirmed. The next process sends it.
-    async fn deliver(&mut self, Batch { events, places, problems }: Batch, from: &Follower) -> Result<()> {
-        problems.iter().for_each(|problem| say(problem));
-        if events.is_empty() {
-            return Ok(());
+impl Sender<'_> {
+    /// Returns after a signal, or once the destination is no longer the one with this `id`.
+    async fn follow(&mut self, roots: &[PathBuf], address: &str, id: &str) -> Result<()> {
+        let mut followers = Vec::new();
+        for root in roots {
+            let log = SentLog::of(id)?;
+            if let Some(legacy) = LegacyFile::find(root, address)? {
+                let Some(refused) = self.deliver(&legacy.unconfirmed()?, id).await? else { return Ok(()) };
+                refused.iter().for_each(|(_, cause)| say(&format!("an earlier event was refused: {cause}")));
+                legacy.move_into(&log)?;
+            }
+            say(&format!(
+                "following {}; what has been sent is recorded in {}",
+                root.display(),
+                log.path.display()
+            ));
+            followers.push(Follower::new(root, log));
         }
-        let events = Vec::from_iter(events.into_iter().map(|event| self.command.inputs.overridden(event)));
-        let too_late = async {
-            self.stop.cancelled().await;
-            tokio::time::sleep(LAST_WAIT).await;
-        };
-        let refused = tokio::select! {
-            refused = retry_until_ready(self.heartbeat, self.stop, || self.destination.send(&events)) => refused?,
-            () = too_late => None,
-        };
-        let Some(refused) = refused else { return Ok(()) };
-        from.confirm()?;
-        self.heartbeat.beat(Condition::Working);
-        self.sent += events.len().saturating_sub(refused.len());
-        for (position, cause) in refused {
-            match places.get(position) {
-                Some((file, line)) => say(&format!("{}, line {line}: {cause}", file.display())),
-                None => say(&format!("an event from before the restart was refused: {cause}")),
+        let mut checked = Instant::now();
+        while !self.stop.is_cancelled() {
+            let mut is_idle = true;
+            for follower in &mut followers {
+                let Some(batch) = follower.next_batch()? else { continue };
+                is_idle = false;
+                batch.problems.iter().for_each(|problem| say(problem));
+                let refused = if batch.events.is_empty() {
+                    Some(Vec::new())
+                } else {
+                    self.deliver(&batch.events, id).await?
+                };
+                let Some(refused) = refused else { return Ok(()) };
+                for (position, cause) in &refused {
+                    let place = batch.places.get(*position);
+                    place.inspect(|(file, line)| say(&format!("{}, line {line}: {cause}", file.display())));
+                }
+                follower.confirm(batch, refused.into_iter().map(|(position, _)| position))?;
+            }
+            if is_idle {
+                self.stop.run_until_cancelled(tokio::time::sleep(POLL)).await;
+            }
+            if checked.elapsed() > IDLE_CHECK {
+                // One try, since the files must still be watched in an outage. The next batch reports it.
+                if let Some(Ok(now)) = self.stop.run_until_cancelled(self.destination.id()).await
+                    && now != id
+                {
+                    break;
+                }
+                checked = Instant::now();
             }
         }
         Ok(())
+    }
+
+    /// None after a signal, or if the destination has changed: a new one must get the start first.
+    async fn deliver(&mut self, events: &[Event], id: &str) -> Result<Option<Refused>> {
+        let events = Vec::from_iter(events.iter().map(|event| self.command.inputs.overridden(event.clone())));
+        let attempt = async || match self.destination.id().await? == id {
+            true => self.destination.send(&events).await.map(Some),
+            false => Ok(None),
+        };
+        let refused = self.persist(attempt).await?.flatten();
+        self.totals.sent += refused.as_ref().map_or(0, |refused| events.len().saturating_sub(refused.len()));
+        Ok(refused)
+    }
+
+    /// Waits out an outage. None after a signal.
+    async fn persist<T, F>(&self, attempt: impl Fn() -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = Result<T, SetupError>>,
+    {
+        let done = with_grace(self.stop, retry_until_ready(self.heartbeat, self.stop, attempt)).await;
+        Ok(done.transpose()?.flatten().inspect(|_| self.heartbeat.beat(Condition::Working)))
     }
 }
 

@@ -1,25 +1,18 @@
+mod destination;
 mod follow;
+mod once;
 
-use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
-
-use anyhow::{Context as _, Result, ensure};
+use anyhow::Result;
+use serde::Serialize;
 use tokio::runtime::Handle;
 
 use super::Format;
-use super::input::{Inputs, Place, Reading};
+use super::input::Inputs;
 use crate::config::Config;
-use crate::domain::event::Event;
-use crate::formats::codec::Encoding;
-use crate::http::client::Client;
-use crate::kafka::registry::Registry;
-use crate::kafka::{Cluster, EventSender, SetupError};
+use crate::formats::codec::{Encoding, json};
+use destination::Destination;
 
-/// No more than a receipt lists rejections, and a request holds events without their text.
-const BATCH_EVENTS: usize = 1000;
-const HTTP_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Send events or transcripts to Kafka or to a daemon. Text goes as sizes, hashes and sketches
+/// Send events or transcripts to Kafka or to a daemon, each only once. Text goes as sizes, hashes and sketches
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  rotwatch send run.jsonl\n  rotwatch send --follow ~/.claude/projects\n  rotwatch send ~/.codex/sessions --brokers localhost:9092"
@@ -30,6 +23,9 @@ pub struct Send {
     /// Keep sending as files grow and appear. A restart carries on from where it stopped
     #[arg(long)]
     follow: bool,
+    /// Send everything, even what has been sent before, and remember nothing
+    #[arg(long, conflicts_with = "follow")]
+    again: bool,
     /// A daemon's address [default: Kafka if kafka.brokers is set, or else http.listen]
     #[arg(long, conflicts_with = "brokers")]
     url: Option<String>,
@@ -41,87 +37,43 @@ pub struct Send {
     encoding: Encoding,
 }
 
-enum Destination {
-    Kafka(EventSender),
-    Daemon(Client),
+#[derive(Serialize)]
+struct Totals {
+    destination: String,
+    sent: usize,
+    /// A follower doesn't open the files that it has finished, so it doesn't count these.
+    already_sent: usize,
 }
 
 impl Send {
     pub fn run(self, mut config: Config, format: Format) -> Result<()> {
         config.kafka.brokers = self.brokers.clone().or(config.kafka.brokers);
+        let show = |totals: Totals| totals.show(format);
         super::block_on(async {
             if !self.follow || self.inputs.files.iter().all(|file| file == "-") {
-                return tokio::task::block_in_place(|| self.send_all(&config, format, &Handle::current()));
+                return tokio::task::block_in_place(|| once::run(&self, &config, &Handle::current(), show));
             }
-            if let Some((name, sent)) = follow::run(&self, &config).await? {
-                sum_up(&name, sent, format);
-            }
-            Ok(())
+            follow::run(&self, &config).await.map(|totals| totals.into_iter().for_each(show))
         })
     }
 
-    fn send_all(&self, config: &Config, format: Format, runtime: &Handle) -> Result<()> {
-        let reading = self.inputs.open(&config.otlp)?;
-        let (destination, name) = runtime.block_on(self.connect(config))?;
-        let (read, sent) = std::thread::scope(|scope| {
-            let (queue, waiting) = mpsc::sync_channel(BATCH_EVENTS);
-            let sender = scope.spawn(|| runtime.block_on(destination.drain(waiting, &reading)));
-            let read =
-                reading.each(move |event, place| queue.send((event, place)).ok().context("can't send"));
-            (read, sender.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        });
-        let sent = sent?;
-        read?;
-        sum_up(&name, sent, format);
-        reading.finish()
-    }
-
-    async fn connect(&self, config: &Config) -> Result<(Destination, String)> {
-        if let Some(cluster) = Cluster::new(&config.kafka).filter(|_| self.url.is_none()) {
-            cluster.prepare_events().await?;
-            let registry = Registry::new(&config.schema_registry)?;
-            let encoding = Registry::for_events(registry.as_ref(), &cluster, self.encoding).await?;
-            return Ok((Destination::Kafka(EventSender::new(&cluster, encoding)?), cluster.events_topic()));
-        }
-        ensure!(self.encoding == Encoding::Json, "--encoding avro is for Kafka; a daemon takes JSON");
-        let client = Client::new(self.url.as_deref(), &config.http, HTTP_TIMEOUT)?;
-        let name = client.events_url();
-        Ok((Destination::Daemon(client), name))
+    async fn connect(&self, config: &Config) -> Result<Destination> {
+        Destination::connect(self.url.as_deref(), self.encoding, config).await
     }
 }
 
-fn sum_up(name: &str, sent: usize, format: Format) {
-    match format {
-        Format::Text => println!("Events sent to {name}: {sent}"),
-        Format::Json => println!("{}", serde_json::json!({ "sent": sent, "destination": name })),
+impl Totals {
+    fn to(destination: &Destination) -> Self {
+        Self { destination: destination.name(), sent: 0, already_sent: 0 }
     }
-}
 
-impl Destination {
-    /// A batch is whatever was read while the last was on its way, so a slow pipe's events never wait.
-    async fn drain(&self, queue: Receiver<(Event, Place<'_>)>, from: &Reading<'_>) -> Result<usize> {
-        let mut sent = 0;
-        while let Ok(first) = queue.recv() {
-            let batch = [first].into_iter().chain(queue.try_iter()).take(BATCH_EVENTS);
-            let (events, places): (Vec<_>, Vec<_>) = batch.unzip();
-            let refused = self.send(&events).await;
-            let refused = refused.with_context(|| format!("stopped after sending {sent} events"))?;
-            sent += events.len().saturating_sub(refused.len());
-            for (position, cause) in refused {
-                places.get(position).inspect(|place| from.reject(**place, &cause));
-            }
+    fn show(&self, format: Format) {
+        if format == Format::Json {
+            return println!("{}", json::print(self));
         }
-        Ok(sent)
-    }
-
-    /// Returns the events that were refused, by position.
-    async fn send(&self, events: &[Event]) -> Result<Vec<(usize, String)>, SetupError> {
-        let outage = |error: anyhow::Error| SetupError::Unreachable(format!("{error:#}"));
-        match self {
-            Self::Kafka(sender) => sender.send(events).await.map_err(outage),
-            Self::Daemon(client) => client.send_events(events).await.map_err(|error| {
-                if error.is_final() { SetupError::Refused(error.into()) } else { outage(error.into()) }
-            }),
+        println!("Events sent to {}: {}", self.destination, self.sent);
+        if self.already_sent > 0 {
+            println!("Events that it had already: {}", self.already_sent);
         }
     }
 }

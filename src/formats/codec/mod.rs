@@ -6,6 +6,7 @@ pub mod json;
 pub mod json_stream;
 mod loose;
 mod printer;
+mod received;
 #[cfg(test)]
 mod tests;
 pub mod usage;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use avro::confluent::{self, SchemaId};
 pub use avro::{EVENT_SCHEMA, REPORT_SCHEMA, WriterSchema};
 pub use fields::call_error;
+pub use received::{Advice, ReceivedReport};
 pub use value::Field;
 
 use crate::domain::event::Event;
@@ -97,7 +99,8 @@ fn within_limit(bytes: &[u8]) -> Result<&[u8], BadRecord> {
     Ok(bytes)
 }
 
-pub fn decode_report_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Report, BadRecord> {
+/// Keeps the fields and words that a later release has added.
+pub fn receive_report(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<ReceivedReport, BadRecord> {
     match (bytes, confluent::split(bytes), schema) {
         ([0xc3, 0x01, ..], ..) => {
             let (schema, datum) = avro::REPORT_VERSIONS.split(bytes)?;
@@ -106,8 +109,12 @@ pub fn decode_report_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result
         (_, Some((_, datum)), Some(schema)) => schema.report(datum),
         // A reader that wasn't told of the registry must not lose triggers.
         (_, Some((id, datum)), None) => avro::report_in_any_version(datum).ok_or_else(|| no_registry(id)),
-        (_, None, _) => json::parse(bytes),
+        (_, None, _) => ReceivedReport::from_json(bytes),
     }
+}
+
+pub fn decode_report_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Report, BadRecord> {
+    json::parse(receive_report(bytes, schema)?.json().as_bytes())
 }
 
 #[cfg(any(test, feature = "fuzzing"))]

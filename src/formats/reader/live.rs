@@ -1,15 +1,15 @@
 //! Reads a file that is still being written, and gives each event a key that is the same at every reading.
 
 use std::collections::{HashMap, VecDeque};
-use std::io;
+use std::io::{self, BufRead};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash_from;
 
 use super::{Kind, Reader};
 use crate::domain::event::{Body, Event};
 use crate::domain::units::hash;
-use crate::formats::codec::json_stream::Progress;
-use crate::formats::item::{FOREIGN, Item};
+use crate::formats::codec::json_stream::{Progress, Record, Records};
+use crate::formats::item::{FOREIGN, Item, Items};
 
 pub struct Live {
     /// Each event with its key. Keys are stored, so the way to them must not change.
@@ -33,6 +33,16 @@ impl Live {
         }
     }
 
+    /// Reads a whole file as `Reader` does, and gives its events the ids that they get when it is followed.
+    pub fn whole_file<'a>(input: impl BufRead + 'a, name: &str) -> Items<'a> {
+        Box::new(WithIds { records: Records::new(input), live: Self::new(name) })
+    }
+
+    /// A hash of what stays the same in an event from one release to the next.
+    pub fn likeness(event: &Event) -> u64 {
+        likeness(event, "")
+    }
+
     pub fn is_transcript(&self) -> bool {
         matches!(self.reader.kind, Kind::Transcript(_))
     }
@@ -40,17 +50,19 @@ impl Live {
     /// Reads the whole records in `bytes`. Returns how many bytes they took; the rest must come again.
     pub fn take(&mut self, bytes: &[u8]) -> usize {
         let (records, used) = self.progress.whole_records(bytes);
-        for record in records {
-            let text = hash_from(&record.bytes, 0);
-            self.history = hash_from(&text.to_le_bytes(), self.history);
-            Reader::take(&mut self.reader, record);
-            self.gather(text);
-        }
+        records.into_iter().for_each(|record| self.take_record(record));
         if let Kind::Transcript(format) = &mut self.reader.kind {
             format.pause(&mut self.reader.transcript);
             self.gather(self.history);
         }
         used
+    }
+
+    pub fn take_record(&mut self, record: Record) {
+        let text = hash_from(&record.bytes, 0);
+        self.history = hash_from(&text.to_le_bytes(), self.history);
+        Reader::take(&mut self.reader, record);
+        self.gather(text);
     }
 
     /// Lets go of whatever was waiting for a later record.
@@ -86,6 +98,33 @@ impl Live {
             }
             self.items.push_back((key, item));
         }
+    }
+}
+
+struct WithIds<R> {
+    records: Records<R>,
+    live: Live,
+}
+
+impl<R: BufRead> Iterator for WithIds<R> {
+    type Item = io::Result<Item>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let live = &mut self.live;
+        while live.items.is_empty() && !live.reader.finished {
+            match self.records.next() {
+                Some(Ok(record)) => live.take_record(record),
+                Some(Err(error)) => {
+                    live.reader.finished = true;
+                    return Some(Err(error));
+                }
+                None => {
+                    live.reader.finish();
+                    live.gather(live.history);
+                }
+            }
+        }
+        live.items.pop_front().map(|(_, item)| Ok(item))
     }
 }
 

@@ -5,6 +5,7 @@ mod advice;
 mod body;
 mod budget;
 mod cost;
+mod destination;
 mod error;
 mod events;
 mod feed;
@@ -27,6 +28,7 @@ use utoipa_axum::routes;
 
 pub use access::{Access, Token};
 pub use budget::Budget;
+pub use destination::DestinationId;
 pub use events::Receipt;
 
 use super::dashboard;
@@ -34,7 +36,7 @@ use super::ingest::Ingest;
 use crate::formats::otlp::Settings;
 use crate::http::mcp::Tools;
 use crate::observe::Stats;
-use crate::store::{ReportLog, Store};
+use crate::store::{Identity, ReportLog, Store};
 use budget::QueryQueue;
 use error::ApiError;
 use openapi::Schemas;
@@ -46,6 +48,7 @@ pub struct Services {
     pub ingest: Option<Ingest>,
     /// A standalone daemon's.
     pub log: Option<ReportLog>,
+    pub identity: Identity,
     pub store: Store,
     pub tools: Tools,
     pub access: Access,
@@ -61,16 +64,20 @@ struct Intake {
     otlp: Settings,
 }
 
+/// The routes that every process answers.
+pub fn monitoring(stats: &Arc<Stats>, access: &Access, metrics: OpenApiRouter) -> OpenApiRouter {
+    let probes = OpenApiRouter::new().routes(routes!(probes::alive)).routes(routes!(probes::ready));
+    probes.with_state(Arc::clone(stats)).merge(access.guard_metrics(metrics))
+}
+
 pub fn router(services: Services) -> Router {
-    let Services { instance, stats, ingest, log, store, tools, access, budget, otlp } = services;
+    let Services { instance, stats, ingest, log, identity, store, tools, access, budget, otlp } = services;
     // Each group has its own, so that a slow query keeps no trigger or scrape waiting.
     let queue = || from_fn_with_state(QueryQueue::new(&budget), QueryQueue::run);
     let admit = from_fn_with_state(Arc::clone(&budget), budget::admit);
 
     let metrics = OpenApiRouter::new().routes(routes!(metrics::scrape)).route_layer(queue());
-    let monitoring = OpenApiRouter::new().routes(routes!(probes::alive)).routes(routes!(probes::ready));
-    let monitoring = monitoring.with_state(Arc::clone(&stats));
-    let monitoring = monitoring.merge(access.guard_metrics(metrics.with_state(Arc::clone(&stats))));
+    let monitoring = monitoring(&stats, &access, metrics.with_state(Arc::clone(&stats)));
     let Some(ingest) = ingest else { return with_fallbacks(monitoring.into()) };
 
     let mut schemas = Schemas::new();
@@ -85,6 +92,8 @@ pub fn router(services: Services) -> Router {
     }
 
     let ingesting = OpenApiRouter::new()
+        .routes(routes!(destination::id))
+        .with_state(identity)
         .routes(routes!(events::receive))
         .routes(routes!(advice::ask))
         .merge(otlp::routes())

@@ -1,10 +1,10 @@
 //! Following a file or a folder, with each event counted once.
 //!
-//! An event is known by a key, and not by its place, so a file can always be read again. A batch and its
-//! keys are stored together before it is sent, and it is sent until it is confirmed. It is small enough
-//! for the engine to know every event of it that comes twice.
+//! An event is known by a key, and not by its place, so a file can always be read again.
 
-mod store;
+mod gaps;
+mod legacy;
+mod rotation;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -14,35 +14,34 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 
+pub use legacy::LegacyFile;
+
+use super::sent_log::{self, BATCH_EVENTS, Position, SentLog};
 use crate::domain::event::Event;
-use crate::domain::limits;
 use crate::domain::units::hash;
 use crate::formats::files;
 use crate::formats::item::Item;
-use store::Store;
 use tail::Tail;
 use watch::Watch;
 
-/// The other half of the horizon is left for events that others send to the session meanwhile.
-const SESSION_EVENTS: usize = limits::RESEND_HORIZON / 2;
-/// Items read for one batch, new or not, before the files are looked at again.
-const BATCH_ITEMS: usize = 1000;
 /// Well inside macOS's limit of 256 open files.
 const HELD_FILES: usize = 64;
-const CANNOT_REMEMBER: &str = "can't record what has been sent (is the disk full?)";
+/// After this long without a look, as in an outage, a log may have been rotated unseen.
+const LONG_ABSENCE: Duration = Duration::from_secs(10);
 
 pub struct Follower {
     root: PathBuf,
-    store: Store,
+    sent: SentLog,
     watch: Watch,
     tails: HashMap<PathBuf, Tail>,
     /// Files that have changed since the start. Transcripts among them go before the backlog.
     fresh: VecDeque<PathBuf>,
     backlog: VecDeque<PathBuf>,
-    has_begun: bool,
+    last_look: Option<Instant>,
     /// Hashes of the problems that have been told, which a second reading finds again.
     told: HashSet<u64>,
     batch: Batch,
@@ -51,35 +50,35 @@ pub struct Follower {
 #[derive(Default)]
 pub struct Batch {
     pub events: Vec<Event>,
-    /// Each event's file and line, unless the batch is from before a restart.
+    /// Each event's file and line.
     pub places: Vec<(PathBuf, usize)>,
     pub problems: Vec<String>,
+    /// The keys of the events, and the stamps of the files that have been read to their end.
+    keys: HashSet<u64>,
+    positions: Vec<(PathBuf, Position)>,
 }
 
 impl Follower {
-    /// `memory` is the file in which to remember what has been taken from `root`.
-    pub fn open(root: &Path, memory: &Path) -> Result<Self> {
-        Ok(Self {
+    pub fn new(root: &Path, sent: SentLog) -> Self {
+        Self {
             root: root.to_owned(),
-            store: Store::open(memory)?,
+            sent,
             watch: Watch::new(root),
             tails: HashMap::new(),
             fresh: VecDeque::new(),
             backlog: VecDeque::new(),
-            has_begun: false,
+            last_look: None,
             told: HashSet::new(),
             batch: Batch::default(),
-        })
+        }
     }
 
-    /// The batch that an earlier process never confirmed. It must be sent before any other.
-    pub fn unconfirmed(&self) -> Result<Batch> {
-        Ok(Batch { events: self.store.outbox()?, ..Batch::default() })
-    }
-
-    /// Says that the destination has the latest batch.
-    pub fn confirm(&self) -> Result<()> {
-        self.store.clear_outbox().context(CANNOT_REMEMBER)
+    /// Says that the destination has the latest batch, but for the events at `refused`.
+    pub fn confirm(&self, mut batch: Batch, refused: impl IntoIterator<Item = usize>) -> Result<()> {
+        for event in refused.into_iter().filter_map(|position| batch.events.get(position)) {
+            batch.keys.remove(&sent_log::key(event));
+        }
+        self.sent.record(batch.keys, &batch.positions)
     }
 
     /// None if there is nothing to read for now. A batch may be empty, with more to come.
@@ -88,22 +87,26 @@ impl Follower {
         if self.fresh.is_empty() && self.backlog.is_empty() && self.batch.problems.is_empty() {
             return Ok(None);
         }
-        self.fill().context(CANNOT_REMEMBER)?;
+        self.fill()?;
         Ok(Some(std::mem::take(&mut self.batch)))
     }
 
     fn look(&mut self) -> Result<()> {
+        let was_away = self.last_look.is_none_or(|at| at.elapsed() > LONG_ABSENCE);
         let mut unreadable = Vec::new();
         let held = self.tails.iter().filter(|(_, tail)| tail.is_held()).map(|(path, _)| path);
         let changes = self.watch.changes(held, |path, error| unreadable.push((path.to_owned(), error)));
         unreadable.into_iter().for_each(|(path, error)| self.cannot_read(&path, &error));
-        let queue = if self.has_begun { &mut self.fresh } else { &mut self.backlog };
+        let queue = if self.last_look.is_some() { &mut self.fresh } else { &mut self.backlog };
         for (path, stamp) in changes {
-            if !self.store.has(stamp)? {
+            if !self.sent.has(stamp)? {
                 queue.push_back(path);
             }
         }
-        self.has_begun = true;
+        if was_away {
+            self.name_gaps()?;
+        }
+        self.last_look = Some(Instant::now());
         if self.fresh.is_empty() && self.backlog.is_empty() {
             let quiet = self.tails.iter().filter(|(_, tail)| tail.is_quiet());
             self.backlog.extend(quiet.map(|(path, _)| path.clone()));
@@ -111,29 +114,33 @@ impl Follower {
         Ok(())
     }
 
+    fn name_gaps(&mut self) -> Result<()> {
+        let positions = self.sent.positions()?;
+        let parts = self.watch.parts(&positions.iter().map(|(log, _)| &**log).collect());
+        let gaps = positions.iter().filter_map(|(log, position)| gaps::find(log, *position, parts.get(log)?));
+        Vec::from_iter(gaps).into_iter().for_each(|gap| self.tell(gap));
+        Ok(())
+    }
+
+    /// Reads a batch's worth of items, new or not, so that the files are soon looked at again.
     fn fill(&mut self) -> Result<()> {
-        self.store.begin()?;
-        let mut counts = HashMap::<_, usize>::new();
-        for _ in 0..BATCH_ITEMS {
-            let Some((path, key, item)) = self.next_item()? else { break };
+        for _ in 0..BATCH_EVENTS {
+            let Some((path, legacy_key, item)) = self.next_item()? else { break };
             match item {
-                Item::Event { line, event } if self.store.take(key)? => {
-                    let count = counts.entry((event.agent_id.clone(), event.session_id.clone())).or_default();
-                    *count += 1;
-                    self.batch.events.push(*event);
-                    self.batch.places.push((path, line));
-                    if *count == SESSION_EVENTS {
-                        break;
+                Item::Event { line, event } => {
+                    let key = sent_log::key(&event);
+                    if !(self.sent.has(key)? || self.sent.has(legacy_key)?) && self.batch.keys.insert(key) {
+                        self.batch.events.push(*event);
+                        self.batch.places.push((path, line));
                     }
                 }
-                Item::Event { .. } => {}
                 Item::Bad { line, why } => self.tell(format!("{}, line {line}: {why}", path.display())),
                 Item::Note { line, text } => {
                     self.tell(format!("{}, line {line}: warning: {text}", path.display()))
                 }
             }
         }
-        self.store.commit(&self.batch.events)
+        Ok(())
     }
 
     fn next_item(&mut self) -> Result<Option<(PathBuf, u64, Item)>> {
@@ -144,8 +151,10 @@ impl Follower {
             let Some(path) = queue.pop_front() else { return Ok(None) };
             let tail = match self.tails.entry(path.clone()) {
                 Entry::Occupied(known) => Ok(known.into_mut()),
-                Entry::Vacant(new) => match Tail::new(&path, agent_name(&self.root, &path)) {
-                    Ok(tail) if self.store.has(tail.stamp())? => continue,
+                Entry::Vacant(new) => match Tail::new(&path, &agent_name(&self.root, &path)) {
+                    Ok(tail) if self.batch.keys.contains(&tail.stamp()) || self.sent.has(tail.stamp())? => {
+                        continue;
+                    }
                     tail => tail.map(|tail| new.insert(tail)),
                 },
             };
@@ -159,16 +168,31 @@ impl Follower {
                     queue.push_front(path.clone());
                     return Ok(tail.pop().map(|(key, item)| (path, key, item)));
                 }
-                Ok((false, tail)) if tail.is_finished() => {
-                    self.store.take(tail.stamp())?;
+                // It may have been rotated. A sweep puts it back in the queue, behind its older parts.
+                Ok((false, tail)) if tail.is_replaced() => {
                     self.tails.remove(&path);
-                    // It may have changed, and lost its turn to this reading, since it was finished.
+                    self.fresh.retain(|queued| *queued != path);
+                    self.backlog.retain(|queued| *queued != path);
                     self.watch.forget(&path);
+                    self.watch.hurry();
                 }
-                Ok((false, _)) => self.set_aside(&path, is_fresh),
+                Ok((false, tail)) => {
+                    self.batch.positions.extend(tail.position().map(|position| (path.clone(), position)));
+                    if tail.is_finished() {
+                        self.batch.keys.insert(tail.stamp());
+                        self.tails.remove(&path);
+                        // It may have changed, and lost its turn to this reading, since it was finished.
+                        self.watch.forget(&path);
+                    } else {
+                        self.set_aside(&path, is_fresh);
+                    }
+                }
                 Err(error) => {
                     self.tails.remove(&path);
-                    self.watch.forget(&path);
+                    // A damaged archive would be unpacked at every sweep, so it waits until it changes.
+                    if !rotation::is_compressed(&path) || error.raw_os_error().is_some() {
+                        self.watch.forget(&path);
+                    }
                     self.cannot_read(&path, &error);
                 }
             }
@@ -199,6 +223,7 @@ impl Follower {
 
 /// For a transcript that doesn't name its agent. A file in a sub-folder may have a namesake one day.
 fn agent_name(root: &Path, file: &Path) -> String {
+    let (file, _) = &rotation::original(file);
     match file.parent().and_then(|folder| folder.strip_prefix(root).ok()).filter(|folder| *folder != "") {
         Some(folder) => format!("{}-{:08x}", files::stem(file), hash(&folder.to_string_lossy()) >> 32),
         None => files::stem(file),

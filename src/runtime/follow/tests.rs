@@ -2,6 +2,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -15,6 +17,7 @@ const ATIF: &str = include_str!("../../../tests/fixtures/atif.json");
 
 struct Scene {
     home: TempDir,
+    root: &'static str,
     follower: Option<Follower>,
     sent: Vec<Event>,
     problems: Vec<String>,
@@ -22,16 +25,34 @@ struct Scene {
 
 impl Scene {
     fn new() -> Self {
+        Self::following("")
+    }
+
+    fn following(root: &'static str) -> Self {
         let home = TempDir::new().unwrap();
         fs::create_dir(home.path().join("live")).unwrap();
-        let mut scene = Self { home, follower: None, sent: Vec::new(), problems: Vec::new() };
+        let mut scene = Self { home, root, follower: None, sent: Vec::new(), problems: Vec::new() };
         scene.restart();
         scene
     }
 
     fn restart(&mut self) {
         self.follower = None;
-        self.follower = Some(Follower::open(&self.path(""), &self.home.path().join("memory.db")).unwrap());
+        self.follower = Some(Follower::new(&self.path(self.root), self.log()));
+    }
+
+    fn log(&self) -> SentLog {
+        SentLog::open(&self.home.path().join("sent.db")).unwrap()
+    }
+
+    fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    fn compress(&self, from: &str, to: &str) {
+        let mut packed = GzEncoder::new(File::create(self.path(to)).unwrap(), Compression::fast());
+        packed.write_all(&fs::read(self.path(from)).unwrap()).unwrap();
+        fs::remove_file(self.path(from)).unwrap();
     }
 
     fn follower(&mut self) -> &mut Follower {
@@ -56,9 +77,9 @@ impl Scene {
     fn step(&mut self) -> bool {
         self.follower().watch.hurry();
         let Some(batch) = self.follower().next_batch().unwrap() else { return false };
-        self.follower().confirm().unwrap();
-        self.sent.extend(batch.events.into_iter().map(without_id));
-        self.problems.extend(batch.problems);
+        self.sent.extend(batch.events.iter().cloned().map(without_id));
+        self.problems.extend(batch.problems.clone());
+        self.follower().confirm(batch, []).unwrap();
         true
     }
 
@@ -73,8 +94,15 @@ fn without_id(event: Event) -> Event {
 }
 
 fn events_of(text: &str) -> Vec<Event> {
-    let event = |item| if let Item::Event { event, .. } = item { Some(without_id(*event)) } else { None };
-    Reader::new(text.as_bytes(), "run").flatten().filter_map(event).collect()
+    let event = |item| if let Item::Event { event, .. } = item { Some(*event) } else { None };
+    let mut ids = HashSet::new();
+    let is_no_resend = |event: &Event| event.event_id.clone().is_none_or(|id| ids.insert(id));
+    Reader::new(text.as_bytes(), "run")
+        .flatten()
+        .filter_map(event)
+        .filter(is_no_resend)
+        .map(without_id)
+        .collect()
 }
 
 fn calls(agent: &str, sizes: std::ops::Range<u64>) -> String {
@@ -166,34 +194,90 @@ fn lines_that_are_alike_all_count() {
 }
 
 #[test]
-fn an_unconfirmed_batch_comes_again_whole_and_inside_the_engine_s_horizon() {
+fn what_is_unconfirmed_or_refused_comes_again_under_the_same_ids() {
     let mut scene = Scene::new();
-    scene.append("run.jsonl", calls("a", 1..101));
+    scene.append("run.jsonl", calls("a", 0..1500));
     let first = scene.follower().next_batch().unwrap().unwrap().events;
-    let ids = HashSet::<_>::from_iter(first.iter().map(|event| event.event_id.clone().unwrap()));
-    assert!(ids.len() == first.len() && first.len() <= limits::RESEND_HORIZON);
     scene.restart();
-    assert_eq!(scene.follower().unconfirmed().unwrap().events, first);
-    scene.follower().confirm().unwrap();
-    assert_eq!(scene.catch_up().len(), 100 - first.len());
+    let again = scene.follower().next_batch().unwrap().unwrap();
+    assert!(again.events == first && first.iter().all(|event| event.event_id.is_some()));
+    scene.follower().confirm(again, [7]).unwrap();
     scene.restart();
-    assert_eq!(scene.follower().unconfirmed().unwrap().events, []);
+    assert_eq!(scene.catch_up(), events_of(&(calls("a", 7..8) + &calls("a", 1000..1500))));
+}
+
+#[test]
+fn a_log_that_was_rotated_twice_while_stopped_is_sent_whole_and_in_order() {
+    for root in ["", "run.jsonl"] {
+        let mut scene = Scene::following(root);
+        scene.append("run.jsonl", calls("a", 1..3));
+        scene.catch_up();
+        scene.append("run.jsonl", calls("a", 3..5));
+        scene.rename("run.jsonl", "run.jsonl.2");
+        scene.append("run.jsonl.1", calls("a", 5..7));
+        scene.append("run.jsonl", calls("a", 7..9));
+        scene.age("run.jsonl.1", 1);
+        scene.compress("run.jsonl.2", "run.jsonl.2.gz");
+        scene.restart();
+        assert_eq!(scene.catch_up(), events_of(&calls("a", 1..9)));
+        assert_eq!(scene.problems, [""; 0]);
+    }
+}
+
+#[test]
+fn a_log_that_is_copied_and_truncated_keeps_its_order_whether_or_not_we_run() {
+    for is_stopped in [true, false] {
+        let mut scene = Scene::following("run.jsonl");
+        scene.append("run.jsonl", calls("a", 1..3));
+        scene.append("other.jsonl", calls("b", 1..3));
+        scene.catch_up();
+        scene.append("run.jsonl", calls("a", 3..5));
+        fs::copy(scene.path("run.jsonl"), scene.path("run.jsonl-20260301")).unwrap();
+        fs::write(scene.path("run.jsonl"), calls("a", 5..12)).unwrap();
+        if is_stopped {
+            scene.restart();
+        } else {
+            // Between two sweeps, only the file in use is looked at.
+            let path = scene.path("run.jsonl");
+            scene.follower().fresh.push_back(path);
+            assert!(scene.follower().next_item().unwrap().is_none());
+        }
+        assert_eq!(scene.catch_up(), events_of(&calls("a", 1..12)));
+        assert_eq!(scene.problems, [""; 0]);
+    }
+}
+
+#[test]
+fn a_part_that_is_no_longer_on_disk_is_named_once_and_the_rest_is_sent() {
+    for (kept_as, gap) in [("gone", "no longer on disk"), ("run.jsonl.3", "is missing between")] {
+        let mut scene = Scene::following("run.jsonl");
+        scene.append("run.jsonl", calls("a", 1..3));
+        scene.catch_up();
+        scene.rename("run.jsonl", kept_as);
+        scene.append("run.jsonl.1", calls("a", 3..5));
+        scene.append("run.jsonl", calls("a", 5..7));
+        for _ in 0..2 {
+            scene.restart();
+            assert_eq!(scene.catch_up(), events_of(&calls("a", 1..7)));
+        }
+        assert!(matches!(&scene.problems[..], [one] if one.contains(gap)), "{:?}", scene.problems);
+    }
 }
 
 #[test]
 fn a_live_transcript_goes_before_the_backlog_and_event_lines_keep_their_order() {
     let mut scene = Scene::new();
-    for (name, sizes, hours) in [("z.jsonl", 1..100, 3), ("y.jsonl", 100..200, 2)] {
+    for (name, sizes, hours) in [("z.jsonl", 1..1100, 3), ("y.jsonl", 1100..1200, 2)] {
         scene.append(name, calls("a", sizes));
         scene.age(name, hours);
     }
     scene.step();
-    scene.append("x.jsonl", calls("a", 200..210));
+    scene.append("x.jsonl", calls("a", 1200..1210));
     scene.append("run.jsonl", CLAUDE_CODE);
     let (sent, live) = (scene.catch_up().to_vec(), events_of(CLAUDE_CODE));
-    assert_eq!(sent[SESSION_EVENTS..][..live.len()], live);
+    assert_eq!(sent[BATCH_EVENTS..][..live.len()], live);
     let lines = Vec::from_iter(sent.into_iter().filter(|event| event.agent_id == "a"));
-    assert_eq!(lines, events_of(&calls("a", 1..210)));
+    assert_eq!(lines, events_of(&calls("a", 1..1210)));
 }
 
 #[test]
@@ -232,12 +316,12 @@ fn each_problem_is_told_once_and_the_rest_goes_on() {
 #[test]
 fn the_first_release_s_keys_are_still_known() {
     let mut scene = Scene::new();
-    scene.follower = None;
     let memory = rusqlite::Connection::open(scene.home.path().join("old.db")).unwrap();
     memory.execute_batch(include_str!("../../../tests/formats/follow-v1.sql")).unwrap();
     drop(memory);
-    scene.follower = Some(Follower::open(&scene.path(""), &scene.home.path().join("old.db")).unwrap());
-    assert_eq!(scene.follower().unconfirmed().unwrap().events.len(), 1);
+    let old = LegacyFile::open(scene.home.path().join("old.db")).unwrap();
+    assert_eq!(old.unconfirmed().unwrap().len(), 1);
+    old.move_into(&scene.log()).unwrap();
     scene.append("claude.jsonl", first_lines(CLAUDE_CODE, 3));
     scene.append("codex.jsonl", first_lines(CODEX, 9));
     scene.append("events.jsonl", first_lines(EVENTS, 2) + &calls("a", 1..4));

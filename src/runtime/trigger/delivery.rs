@@ -5,17 +5,21 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::event::{Body, Event, Verdict};
-use crate::domain::report::{Action, Mode, Priority, Recommendation, Report};
+use crate::domain::report::{Action, Priority, Signal};
 use crate::domain::string_enum;
 use crate::domain::units::Timestamp;
-use crate::formats::codec::json;
+use crate::formats::codec::{Advice, ReceivedReport};
 
 /// Stored: add fields with defaults, and never rename one.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Delivery {
     /// With this one recommendation, so that a receiver can't act on any that was held back.
-    pub report: Report,
+    pub report: ReceivedReport,
+    /// When the advice expires, on our clock.
     pub deadline: Timestamp,
+    /// How long it was good for when it triggered.
+    #[serde(default)]
+    lifetime_ms: i64,
     pub not_before: Timestamp,
     /// Whether the latest report lists it. One that drops out may come back with no new trigger.
     pub holds: bool,
@@ -40,7 +44,7 @@ pub type Outcome = Result<(), Failure>;
 pub struct Failure {
     pub cause: String,
     /// Another try may work.
-    pub passing: bool,
+    pub transient: bool,
     /// The receiver may have acted all the same.
     pub doubtful: bool,
 }
@@ -65,8 +69,8 @@ pub struct Notice {
     pub session_id: Option<String>,
     pub recommendation_id: String,
     pub attempt: u32,
-    pub action: Action,
-    pub priority: Priority,
+    pub action: String,
+    pub priority: String,
     pub cause: Option<String>,
 }
 
@@ -81,40 +85,71 @@ string_enum! {
     }
 }
 
+/// A priority that we don't know passes every filter.
+pub fn priority(advice: &Advice) -> Priority {
+    advice.priority.parse().unwrap_or(Priority::Critical)
+}
+
 impl Delivery {
-    pub fn new(report: &Report, advice: &Recommendation, now: Timestamp) -> Self {
-        let recommendations = vec![Recommendation { trigger: true, ..advice.clone() }];
-        let report = Report { recommendations, ..report.clone() };
+    /// `report` has one recommendation.
+    pub fn new(report: ReceivedReport, deadline: Timestamp) -> Self {
+        let lifetime_ms = report.recommendations[0].expires_at.0 - report.timestamp.0;
         let not_before = Timestamp::default();
-        let mut delivery = Self { report, deadline: now, not_before, holds: true, tries: 0, doubtful: false };
-        // An agent whose clock runs ahead doesn't get advice that lasts longer.
-        delivery.deadline = advice.expires_at.min(Timestamp(now.0 + delivery.lifetime_ms()));
-        delivery
+        Self { report, deadline, lifetime_ms, not_before, holds: true, tries: 0, doubtful: false }
     }
 
-    pub fn advice(&self) -> &Recommendation {
+    pub fn advice(&self) -> &Advice {
         &self.report.recommendations[0]
     }
 
     pub fn compacts(&self) -> bool {
-        matches!(self.advice().action, Action::CompactContext | Action::ImmediateContextReset)
+        matches!(self.advice().action.parse(), Ok(Action::CompactContext | Action::ImmediateContextReset))
+    }
+
+    pub fn is_overflow(&self) -> bool {
+        self.advice().signal == Signal::Overflow.as_str()
+    }
+
+    /// Whether `advice` asks for the same thing for the same cause, perhaps under a later id.
+    pub fn is_like(&self, advice: &Advice) -> bool {
+        (&self.advice().signal, &self.advice().action) == (&advice.signal, &advice.action)
     }
 
     pub fn lifetime_ms(&self) -> i64 {
-        self.advice().expires_at.0 - self.report.timestamp.0
+        // A file of the first version has no `lifetime_ms`.
+        self.lifetime_ms.max(self.advice().expires_at.0 - self.report.timestamp.0)
+    }
+
+    /// Overflow advice waits for the cap for only half of its life.
+    pub fn overrides_cap(&self, now: Timestamp) -> bool {
+        self.is_overflow() && now.0 >= self.deadline.0 - self.lifetime_ms() / 2
     }
 
     /// Sorts the most urgent first.
-    pub fn urgency(&self) -> (Reverse<Priority>, Timestamp) {
-        (Reverse(self.advice().priority), self.deadline)
+    pub fn urgency(&self) -> impl Ord + use<> {
+        (Reverse((self.is_overflow(), priority(self.advice()))), self.deadline)
     }
 
-    /// Until its first try, an order takes on the latest figures and chunks.
-    pub fn refresh(&mut self, report: &Report, now: Timestamp) {
-        let listed = report.recommendations.iter().find(|advice| advice.id == self.advice().id);
-        self.holds = listed.is_some() && report.policy.mode == Mode::Enforce;
-        if let Some(advice) = listed.filter(|it| self.tries == 0 && it.attempt == self.advice().attempt) {
-            *self = Self::new(report, advice, now);
+    /// Takes a later report of the session. The advice lasts as long as reports list it, and goes out
+    /// with their figures, unless the receiver may already have a body under this key.
+    pub fn refresh(
+        &mut self,
+        report: &ReceivedReport,
+        deadline: impl Fn(&Advice) -> Timestamp,
+        is_under_way: bool,
+    ) {
+        let is_ours =
+            |advice: &Advice| advice.id == self.advice().id || (self.doubtful && self.is_like(advice));
+        let position = report.recommendations.iter().position(is_ours);
+        self.holds = position.is_some() && report.is_enforced();
+        let Some(position) = position else { return };
+        let advice = &report.recommendations[position];
+        self.deadline = self.deadline.max(deadline(advice));
+        if !(self.doubtful || is_under_way)
+            && advice.attempt == self.advice().attempt
+            && let Ok(latest) = report.with_only(position)
+        {
+            self.report = latest;
         }
     }
 
@@ -125,7 +160,13 @@ impl Delivery {
     }
 
     pub fn call(&self, session: &str, route: usize, began: Timestamp) -> Call {
-        Call { session: session.to_owned(), route, began, key: self.key(), body: json::print(&self.report) }
+        Call {
+            session: session.to_owned(),
+            route,
+            began,
+            key: self.key(),
+            body: self.report.json().to_owned(),
+        }
     }
 
     pub fn receipt(&self, result: Verdict) -> Receipt {
@@ -140,12 +181,12 @@ impl Delivery {
     }
 
     pub fn notice(&self, outcome: DeliveryStatus, cause: &str) -> Notice {
-        let Recommendation { ref id, attempt, action, priority, .. } = *self.advice();
+        let Advice { id, attempt, action, priority, .. } = self.advice().clone();
         Notice {
             outcome,
             agent_id: self.report.agent_id.clone(),
             session_id: self.report.session_id.clone(),
-            recommendation_id: id.clone(),
+            recommendation_id: id,
             attempt,
             action,
             priority,

@@ -29,7 +29,7 @@ impl Program {
     pub async fn call(&self, call: &Call) -> Outcome {
         let failure = |what: String, doubtful| Failure {
             cause: format!("{} {what}", self.name),
-            passing: false,
+            transient: false,
             doubtful,
         };
         let mut child = self.spawn(call).map_err(|error| failure(format!("can't start: {error}"), false))?;

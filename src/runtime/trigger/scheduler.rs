@@ -7,24 +7,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::delivery::{Call, Delivery, DeliveryStatus, Notice, Outcome, Receipt};
+use super::delivery::{Call, Delivery, DeliveryStatus, Notice, Outcome, Receipt, priority};
+use super::rules::DeliveryRules;
 use crate::domain::event::Verdict;
-use crate::domain::report::{Action, Mode, Priority, Report};
 use crate::domain::units::Timestamp;
-use crate::scoring::policy::Scope;
+use crate::formats::codec::{Advice, ReceivedReport};
 
 /// Calls under way to one endpoint. An endpoint that hangs uses up only its own.
 const CALLS_AT_ONCE: usize = 16;
-
-pub struct DeliveryRules {
-    /// Empty for all.
-    pub actions: Vec<Action>,
-    pub min_priority: Priority,
-    /// What each endpoint takes. The first that fits gets the call.
-    pub routes: Vec<Scope>,
-    pub max_per_minute: usize,
-    pub tries: u32,
-}
+/// So that a receiver that is back gets its calls soon.
+const LONGEST_WAIT_SECONDS: u32 = 8;
+/// How long after it expires a failing call waits for its agent to speak again.
+const DORMANT_SECONDS: u32 = 6 * 3600;
 
 #[derive(Default)]
 pub struct Memory {
@@ -40,6 +34,7 @@ pub struct Session {
     /// Of the latest report, so that one that is read again does nothing.
     sequence: u32,
     generation: u32,
+    ended: bool,
     waiting: Vec<Delivery>,
     calling: Option<Delivery>,
     claim: Option<Claim>,
@@ -59,7 +54,7 @@ struct Claim {
 }
 
 pub struct Scheduler {
-    rules: DeliveryRules,
+    pub(super) rules: DeliveryRules,
     pub memory: Memory,
     /// Sessions to be stored. That must happen before any call that `start` gave is made.
     pub changed: BTreeSet<String>,
@@ -68,13 +63,6 @@ pub struct Scheduler {
     busy: Vec<usize>,
     /// The route and start of each call that counts against the cap and has had no answer.
     unanswered: Vec<(usize, Timestamp)>,
-}
-
-impl DeliveryRules {
-    fn route(&self, report: &Report) -> Option<usize> {
-        let (name, model) = (report.agent_name.as_deref(), report.model.name.as_deref());
-        self.routes.iter().position(|scope| scope.covers(&report.labels, name, model))
-    }
 }
 
 impl Scheduler {
@@ -89,36 +77,49 @@ impl Scheduler {
             unanswered: Vec::new(),
         };
         for (name, session) in &mut scheduler.memory.sessions {
-            // It has most likely arrived, so it isn't made again and its claim stands.
-            if let Some(delivery) = session.calling.take() {
-                scheduler
-                    .notices
-                    .push(delivery.notice(DeliveryStatus::Unknown, "trigger was stopped during the call"));
-                scheduler.changed.insert(name.clone());
+            let Some(delivery) = session.calling.take() else { continue };
+            scheduler
+                .notices
+                .push(delivery.notice(DeliveryStatus::Unknown, "trigger was stopped during the call"));
+            scheduler.changed.insert(name.clone());
+            // It has most likely arrived, so it isn't made again and its claim stands. A webhook that
+            // was already being repeated under its key can be repeated once more with no new risk.
+            if delivery.doubtful {
+                session.waiting.push(delivery);
             }
         }
         scheduler
     }
 
-    pub fn read(&mut self, report: &Report, now: Timestamp) {
+    /// `arrival` is when the report's event reached rotwatch.
+    pub fn read(&mut self, report: &ReceivedReport, arrival: Timestamp, now: Timestamp) {
         let name = report.report_id.rsplit_once('-').map_or(&*report.report_id, |(session, _)| session);
+        let deadline = |advice: &Advice| self.rules.deadline(report, advice, arrival.min(now));
         if let Some(session) = self.memory.sessions.get_mut(name) {
             if report.sequence <= session.sequence {
                 return;
             }
-            session.follow(report, now, &mut self.notices);
+            session.follow(report, deadline, &mut self.notices);
             self.changed.insert(name.to_owned());
         }
-        for advice in report.triggers() {
-            let DeliveryRules { actions, min_priority, .. } = &self.rules;
-            if advice.priority < *min_priority || !(actions.is_empty() || actions.contains(&advice.action)) {
-                continue;
-            }
-            let delivery = Delivery::new(report, advice, now);
+        for (position, advice) in report.triggers().filter(|(_, advice)| self.rules.wants(advice)) {
+            let Ok(own_report) = report.with_only(position) else { continue };
+            let delivery = Delivery::new(own_report, deadline(advice));
+            let is_repeated = |session: &Session| {
+                session
+                    .waiting
+                    .iter()
+                    .chain(&session.calling)
+                    .any(|older| older.doubtful && older.is_like(advice))
+            };
             // These get no result: the control group and backfills must be left as they are.
             let passed_over = match self.rules.route(report) {
-                _ if report.policy.mode == Mode::Observe => Some("the session is only observed"),
+                _ if !report.is_enforced() => Some("the session is only observed"),
                 _ if delivery.deadline <= now => Some("it has expired"),
+                // Only under the earlier key can the receiver tell whether it has acted.
+                _ if self.memory.sessions.get(name).is_some_and(is_repeated) => {
+                    Some("an earlier call for it is still being tried")
+                }
                 None => Some("no route matches"),
                 Some(_) => None,
             };
@@ -142,11 +143,7 @@ impl Scheduler {
         self.unanswered.retain(|(_, began)| now < began.plus_seconds(60));
         self.memory.sessions.retain(|name, session| {
             let waiting = session.waiting.len();
-            session.skip(
-                |delivery| delivery.deadline <= now,
-                "it expired while it waited",
-                &mut self.notices,
-            );
+            session.expire(now, &mut self.notices);
             let unrouted = |delivery: &Delivery| self.rules.route(&delivery.report).is_none();
             session.skip(unrouted, "no route matches", &mut self.notices);
             if let Some(claim) = session.claim.clone().filter(|_| session.calling.is_none()) {
@@ -168,6 +165,10 @@ impl Scheduler {
 
     pub fn has_due(&self, now: Timestamp) -> bool {
         self.memory.sessions.values().any(|session| session.due(now).is_some())
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.memory.sessions.values().map(|session| session.waiting.len()).sum()
     }
 
     pub fn is_at_cap(&self) -> bool {
@@ -194,7 +195,8 @@ impl Scheduler {
             // A route that hangs may take only its share of the cap.
             let (cap, routes) = (self.rules.max_per_minute, self.rules.routes.len());
             let unanswered = || self.unanswered.iter().filter(|call| call.0 == route).count();
-            let capped = counts && (self.memory.calls.len() >= cap || unanswered() >= (cap / routes).max(1));
+            let is_full = || self.memory.calls.len() >= cap || unanswered() >= (cap / routes).max(1);
+            let capped = counts && !delivery.overrides_cap(now) && is_full();
             if capped || self.busy[route] >= CALLS_AT_ONCE {
                 continue;
             }
@@ -246,10 +248,11 @@ impl Scheduler {
             remove_one(&mut self.memory.calls, &call.began);
         }
         let replaced = session.waiting.iter().any(|newer| newer.advice().signal == delivery.advice().signal);
-        let current = !replaced && delivery.report.context.generation == session.generation;
-        if failure.passing && current && delivery.tries < self.rules.tries {
+        let current = !replaced && !session.ended && delivery.report.context.generation == session.generation;
+        if failure.transient && current && self.rules.tries.is_none_or(|most| delivery.tries < most) {
             self.notices.push(delivery.notice(DeliveryStatus::Retrying, &failure.cause));
-            delivery.not_before = now.plus_seconds(1 << (delivery.tries - 1).min(5));
+            delivery.not_before =
+                now.plus_seconds(2_u32.saturating_pow(delivery.tries - 1).min(LONGEST_WAIT_SECONDS));
             session.waiting.push(delivery);
         } else {
             // A result names no attempt, so it would be taken for that of the one that is waiting.
@@ -279,21 +282,41 @@ impl Scheduler {
 
 impl Session {
     /// Brings what is held up to date with a later report.
-    fn follow(&mut self, report: &Report, now: Timestamp, notices: &mut Vec<Notice>) {
-        self.sequence = report.sequence;
+    fn follow(
+        &mut self,
+        report: &ReceivedReport,
+        deadline: impl Fn(&Advice) -> Timestamp,
+        notices: &mut Vec<Notice>,
+    ) {
+        (self.sequence, self.ended) = (report.sequence, report.session.is_some());
         if report.context.generation != self.generation {
             (self.generation, self.claim) = (report.context.generation, None);
             self.skip(|_| true, "the context has been compacted since", notices);
-        } else if report.session.is_some() {
+        } else if self.ended {
             self.skip(|_| true, "the session has ended", notices);
-        } else if report.policy.mode == Mode::Observe {
+        } else if !report.is_enforced() {
             self.skip(|_| true, "the session is only observed", notices);
         }
-        if let Some(result) = report.result.as_ref().filter(|result| result.result == Verdict::Failed) {
+        if let Some(result) =
+            report.result.as_ref().filter(|result| result.result == Verdict::Failed.as_str())
+        {
             self.claim.take_if(|claim| claim.id == result.recommendation_id && !claim.doubtful);
         }
-        for delivery in self.waiting.iter_mut().chain(&mut self.calling) {
-            delivery.refresh(report, now);
+        self.waiting.iter_mut().for_each(|delivery| delivery.refresh(report, &deadline, false));
+        self.calling.iter_mut().for_each(|delivery| delivery.refresh(report, &deadline, true));
+    }
+
+    fn expire(&mut self, now: Timestamp, notices: &mut Vec<Notice>) {
+        let untried = |delivery: &Delivery| delivery.tries == 0 && delivery.deadline <= now;
+        self.skip(untried, "it expired while it waited", notices);
+        // The engine repeats overflow advice. Any other is kept, in case a later report still lists it.
+        let is_over = |delivery: &mut Delivery| {
+            let kept_for = if delivery.holds && !delivery.is_overflow() { DORMANT_SECONDS } else { 0 };
+            delivery.deadline.plus_seconds(kept_for) <= now
+        };
+        for delivery in self.waiting.extract_if(.., is_over) {
+            notices.push(delivery.notice(DeliveryStatus::Failed, "it expired before the receiver took it"));
+            self.unsent.push(delivery.receipt(Verdict::Failed));
         }
     }
 
@@ -304,7 +327,7 @@ impl Session {
         }
     }
 
-    /// The position of the order to deliver next. A session gets one call at a time.
+    /// The position of the trigger to deliver next. A session gets one call at a time.
     fn due(&self, now: Timestamp) -> Option<usize> {
         let is_due = |(_, delivery): &(usize, &Delivery)| {
             let barred = self.claim.as_ref().is_some_and(|claim| claim.bars(delivery, now));
@@ -314,7 +337,7 @@ impl Session {
                 && (delivery.not_before..delivery.deadline).contains(&now)
         };
         let due = self.waiting.iter().enumerate().filter(is_due);
-        due.min_by_key(|(_, delivery)| Reverse(delivery.advice().priority)).map(|(position, _)| position)
+        due.min_by_key(|(_, delivery)| Reverse(priority(delivery.advice()))).map(|(position, _)| position)
     }
 }
 

@@ -9,9 +9,9 @@ use tokio::runtime::Handle;
 
 use crate::config;
 use crate::domain::event::Event;
-use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::Encoding;
+use crate::formats::codec::ReceivedReport;
 use crate::http::client::Client;
 use crate::kafka::registry::Registry;
 use crate::kafka::{Cluster, EventSender, ReportFeed, Start};
@@ -24,8 +24,8 @@ const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every method blocks.
 pub trait ReportSource {
-    /// The next reports, in order for each session. An outage gives none.
-    fn gather(&mut self) -> Result<Vec<Report>>;
+    /// The next reports, in order for each session, with their events' arrivals. An outage gives none.
+    fn gather(&mut self) -> Result<Vec<(Timestamp, ReceivedReport)>>;
     /// Whether all the reports that there were a moment ago have been gathered.
     fn is_caught_up(&mut self) -> bool;
     fn send(&self, events: &[Event]) -> Result<()>;
@@ -63,8 +63,8 @@ impl Topics {
 }
 
 impl ReportSource for Topics {
-    fn gather(&mut self) -> Result<Vec<Report>> {
-        Ok(self.feed.gather(TICK)?.into_iter().map(|(_, report)| report).collect())
+    fn gather(&mut self) -> Result<Vec<(Timestamp, ReceivedReport)>> {
+        Ok(self.feed.gather(TICK)?.iter().map(|(at, report)| (*at, report.into())).collect())
     }
 
     fn is_caught_up(&mut self) -> bool {
@@ -105,17 +105,20 @@ impl Daemon {
 }
 
 impl ReportSource for Daemon {
-    fn gather(&mut self) -> Result<Vec<Report>> {
+    fn gather(&mut self) -> Result<Vec<(Timestamp, ReceivedReport)>> {
         if self.more.take() == Some(false) {
             std::thread::sleep(TICK);
         }
         let since = self.since.to_string();
         let from = self.cursor.as_deref().map_or(("since", since.as_str()), |cursor| ("after", cursor));
-        match self.runtime.block_on(self.client.get::<ReportPage<Report>>("/v1/reports", &[from])) {
+        match self.runtime.block_on(self.client.get::<ReportPage<ReceivedReport>>("/v1/reports", &[from])) {
             Ok(page) => {
                 self.heartbeat.beat(Condition::Working);
                 (self.cursor, self.more) = (Some(page.next), Some(page.more));
-                return Ok(page.reports);
+                // A daemon of the first release gives no arrivals.
+                let mut arrivals = page.arrivals.into_iter();
+                let dated = |report: ReceivedReport| (arrivals.next().unwrap_or(report.timestamp), report);
+                return Ok(page.reports.into_iter().map(dated).collect());
             }
             Err(error) if error.is_final() || error.status == Some(StatusCode::OK) => {
                 return Err(error.into());

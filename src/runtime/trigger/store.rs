@@ -5,16 +5,20 @@ use std::path::Path;
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension};
 
+use super::notify::Notifier;
 use super::scheduler::{Memory, Scheduler};
 use crate::formats::codec::json;
 use crate::store::FileKind;
 
 const FILE: FileKind = FileKind {
     application_id: *b"rotT",
-    migrations: &["
+    migrations: &[
+        "
     CREATE TABLE sessions (name TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
     CREATE TABLE progress (id INTEGER PRIMARY KEY CHECK (id = 1), cursor TEXT, calls TEXT NOT NULL) STRICT;
-"],
+",
+        "CREATE TABLE notifications (route TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT",
+    ],
     known_tables: &[],
     refusal: "it isn't a file of `rotwatch trigger`; name another with --db",
 };
@@ -42,9 +46,24 @@ impl Store {
         Ok((memory, cursor))
     }
 
-    /// Does nothing if no session has changed: reports that are read again then change none either.
-    pub fn save(&mut self, scheduler: &mut Scheduler, cursor: Option<&str>) -> Result<()> {
-        if scheduler.changed.is_empty() {
+    pub fn restore(&self, notifier: &mut Notifier) -> Result<()> {
+        let select = "SELECT record FROM notifications WHERE route = ?";
+        if let Some(record) =
+            self.0.query_row(select, [notifier.name()], |row| row.get::<_, String>(0)).optional()?
+        {
+            notifier.queue = json::parse(record.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// Does nothing if nothing has changed: reports that are read again then change nothing either.
+    pub fn save(
+        &mut self,
+        scheduler: &mut Scheduler,
+        notifiers: &mut [Notifier],
+        cursor: Option<&str>,
+    ) -> Result<()> {
+        if scheduler.changed.is_empty() && !notifiers.iter().any(|notifier| notifier.changed) {
             return Ok(());
         }
         let transaction = self.0.transaction()?;
@@ -53,6 +72,11 @@ impl Store {
                 Some(record) => transaction.execute("REPLACE INTO sessions VALUES (?, ?)", (name, record))?,
                 None => transaction.execute("DELETE FROM sessions WHERE name = ?", [name])?,
             };
+        }
+        for notifier in notifiers.iter_mut().filter(|notifier| notifier.changed) {
+            let row = (notifier.name(), json::print(&notifier.queue));
+            transaction.execute("REPLACE INTO notifications VALUES (?, ?)", row)?;
+            notifier.changed = false;
         }
         let progress = (cursor, json::print(&scheduler.memory.calls));
         transaction.execute("REPLACE INTO progress VALUES (1, ?, ?)", progress)?;

@@ -3,10 +3,13 @@
 use serde_json::{Value, json};
 
 use super::delivery::{Call, DeliveryStatus, Failure, Outcome};
-use super::scheduler::{DeliveryRules, Memory, Scheduler};
+use super::rules::DeliveryRules;
+use super::scheduler::{Memory, Scheduler};
 use super::store::Store;
 use crate::domain::event::Verdict::{self, Applied, Failed, Skipped};
 use crate::domain::report::{Action, Priority, Report};
+use crate::domain::units::Timestamp;
+use crate::formats::codec::ReceivedReport;
 use crate::formats::codec::json;
 use crate::scoring::engine::tests::{Run, START, With, call, chunk, event};
 use crate::scoring::policy::Scope;
@@ -16,15 +19,24 @@ const LARGE: u64 = 170_000;
 struct Scene {
     run: Run,
     scheduler: Scheduler,
+    /// One for each report.
+    arrivals: Vec<Timestamp>,
 }
 
 fn rules() -> DeliveryRules {
     let (actions, routes) = (vec![Action::CompactContext], vec![Scope::default()]);
-    DeliveryRules { actions, min_priority: Priority::Low, routes, max_per_minute: 60, tries: 2 }
+    DeliveryRules {
+        actions,
+        min_priority: Priority::Low,
+        routes,
+        max_per_minute: 60,
+        tries: None,
+        max_clock_lag_seconds: 420,
+    }
 }
 
-fn failure(passing: bool, doubtful: bool) -> Outcome {
-    Err(Failure { cause: "it broke".into(), passing, doubtful })
+fn failure(transient: bool, doubtful: bool) -> Outcome {
+    Err(Failure { cause: "it broke".into(), transient, doubtful })
 }
 
 fn body(call: &Call) -> Report {
@@ -41,7 +53,11 @@ fn refused() -> Value {
 
 impl Scene {
     fn new(rules: DeliveryRules) -> Self {
-        Self { run: Run::under(""), scheduler: Scheduler::new(rules, Memory::default()) }
+        Self {
+            run: Run::under(""),
+            scheduler: Scheduler::new(rules, Memory::default()),
+            arrivals: Vec::new(),
+        }
     }
 
     /// Time stands still, but for `wait`.
@@ -50,7 +66,8 @@ impl Scene {
         for event in events {
             self.run = Run { now, ..std::mem::replace(&mut self.run, Run::under("")).then([event]) };
         }
-        self.run.reports[known..].iter().for_each(|report| self.scheduler.read(report, now));
+        self.run.reports[known..].iter().for_each(|report| self.scheduler.read(&report.into(), now, now));
+        self.arrivals.resize(self.run.reports.len(), now);
         self
     }
 
@@ -86,11 +103,41 @@ impl Scene {
         assert_eq!((notice.outcome, notice.cause.as_deref()), (DeliveryStatus::Skipped, Some(why)));
     }
 
+    /// Fails every call for `seconds`, while the agent sends `event` every 20. Returns the calls.
+    fn outage(&mut self, seconds: u32, doubtful: bool, event: Option<&Value>) -> Vec<Call> {
+        let mut all = Vec::new();
+        for second in 0..seconds {
+            self.happen(event.filter(|_| second % 20 == 0).cloned());
+            for call in self.calls() {
+                self.scheduler.finish(&call, failure(true, doubtful), self.run.now);
+                all.push(call);
+            }
+            self.results();
+            self.wait(1);
+        }
+        all
+    }
+
+    /// Takes every call for `seconds`, and returns them.
+    fn recovery(&mut self, seconds: u32) -> Vec<Call> {
+        let mut all = Vec::new();
+        for _ in 0..seconds {
+            for call in self.wait(1).calls() {
+                self.scheduler.finish(&call, Ok(()), self.run.now);
+                all.push(call);
+            }
+            self.results();
+        }
+        all
+    }
+
     fn restart(&mut self, rules: DeliveryRules) -> &mut Self {
         let mut store = Store::open(None).unwrap();
-        store.save(&mut self.scheduler, None).unwrap();
+        store.save(&mut self.scheduler, &mut [], None).unwrap();
         self.scheduler = Scheduler::new(rules, store.load().unwrap().0);
-        self.run.reports.iter().for_each(|report| self.scheduler.read(report, self.run.now));
+        for (report, arrival) in self.run.reports.iter().zip(&self.arrivals) {
+            self.scheduler.read(&report.into(), *arrival, self.run.now);
+        }
         self
     }
 }
@@ -134,7 +181,7 @@ fn advice_that_was_taken_and_not_followed_is_repeated_once_it_expires() {
 
 #[test]
 fn a_call_with_no_answer_is_retried_under_its_key_and_holds_back_the_next_attempt() {
-    let mut scene = Scene::new(rules());
+    let mut scene = Scene::new(DeliveryRules { tries: Some(2), ..rules() });
     let first = scene.happen([full("a")]).answer(failure(true, true));
     assert!(scene.calls().is_empty());
     let second = scene.wait(1).happen([full("a")]).answer(failure(true, false));
@@ -184,7 +231,7 @@ fn observed_sessions_and_backfills_get_neither_a_call_nor_a_result() {
     assert_eq!(scene.results(), []);
 
     let mut scene = Scene::new(rules());
-    scene.wait(300).happen([full("a").with(json!({"timestamp": START}))]).assert_skips("it has expired");
+    scene.wait(421).happen([full("a").with(json!({"timestamp": START}))]).assert_skips("it has expired");
     assert_eq!(scene.results(), []);
 }
 
@@ -292,4 +339,68 @@ fn a_file_of_the_first_version_is_still_understood() {
         (true, 1, DeliveryStatus::Unknown)
     );
     assert_eq!(Vec::from_iter(scheduler.start(now).iter().map(|call| body(call).agent_id)), ["waiting"]);
+}
+
+#[test]
+fn advice_that_still_holds_arrives_once_when_a_receiver_is_back() {
+    for (event, seconds) in [(full("a"), 40), (full("a"), 1000), (call(LARGE), 40), (call(LARGE), 1000)] {
+        let mut scene = Scene::new(rules());
+        assert!(scene.outage(seconds, false, Some(&event)).len() > 4);
+        assert_eq!(scene.recovery(10).len(), 1, "after {seconds} s of {event}");
+        assert!(scene.recovery(120).is_empty());
+    }
+}
+
+#[test]
+fn advice_that_expired_in_an_outage_arrives_when_its_agent_speaks_again() {
+    for event in [full("a"), call(LARGE)] {
+        let mut scene = Scene::new(rules());
+        scene.happen([event.clone()]).outage(1000, false, None);
+        assert!(scene.recovery(20).is_empty());
+        assert_eq!(scene.happen([event]).recovery(20).len(), 1);
+    }
+}
+
+#[test]
+fn a_receiver_that_never_answers_sees_one_key_through_later_attempts_and_a_restart() {
+    let mut scene = Scene::new(rules());
+    let mut calls = scene.outage(400, true, Some(&full("a")));
+    calls.extend(scene.wait(8).happen([refused()]).calls());
+    let after = scene.restart(rules()).recovery(60);
+    assert_eq!(after.len(), 1);
+    assert!(calls.iter().all(|call| (&call.key, &call.body) == (&after[0].key, &after[0].body)));
+}
+
+#[test]
+fn the_cap_delays_overflow_advice_but_never_until_it_expires() {
+    let mut scene = Scene::new(DeliveryRules { max_per_minute: 1, ..rules() });
+    scene.happen([call(LARGE)]).happen((0..20).map(full));
+    assert_eq!(scene.recovery(140).len(), 3);
+    let rest = scene.recovery(20);
+    assert_eq!(rest.len(), 17);
+    assert!(rest.iter().all(|call| body(call).recommendations[0].signal.as_str() == "overflow"));
+}
+
+#[test]
+fn a_clock_that_is_five_minutes_off_changes_nothing() {
+    for offset in [-300_000, 300_000] {
+        let event = full("a").with(json!({"timestamp": Timestamp(START.0 + offset)}));
+        assert_eq!(Scene::new(rules()).happen([event.clone()]).wait(299).calls().len(), 1);
+        Scene::new(rules()).happen([event]).wait(300).assert_skips("it expired while it waited");
+    }
+}
+
+#[test]
+fn a_trigger_in_words_of_a_later_release_is_delivered_whole() {
+    let mut report = json!(Run::under("").then([full("a")]).last());
+    report["cause"] = "handover".into();
+    report["mood"] = json!({"level": 3});
+    report["context"]["tokens_by_kind"]["video"] = 5.into();
+    let words = json!({"action": "hand_over", "signal": "boredom", "priority": "dire", "to": "b"});
+    report["recommendations"] = json!([report["recommendations"][0].take().with(words)]);
+
+    let mut scene = Scene::new(DeliveryRules { actions: vec![], min_priority: Priority::High, ..rules() });
+    scene.scheduler.read(&ReceivedReport::from_json(report.to_string().as_bytes()).unwrap(), START, START);
+    scene.restart(DeliveryRules { actions: vec![], ..rules() });
+    assert_eq!(scene.answer(Ok(())).body.parse::<Value>().unwrap(), report);
 }

@@ -35,7 +35,7 @@ pub fn rotwatch() -> Command {
             command.env_remove(name);
         }
     }
-    command.env("HF_HUB_OFFLINE", "1");
+    command.env("HF_HUB_OFFLINE", "1").env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 

@@ -300,3 +300,46 @@ fn the_feed_goes_on_from_its_cursor_even_in_a_new_file() {
         assert_eq!(site.daemon.get(&format!("/v1/reports?{bad}")).0, 400);
     }
 }
+
+#[test]
+fn a_webhook_is_tried_until_it_is_back_and_a_slow_clock_gets_its_call() {
+    let receiver =
+        Receiver::start(|agent, earlier| Some(if agent == "a" && earlier < 4 { 503 } else { 200 }));
+    let site = Site::new("");
+    let mut trigger = site.trigger(&["--webhook", &receiver.url]);
+    let behind = |agent, seconds: u64| {
+        let mut event = full(agent);
+        event["timestamp"] = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - seconds).into();
+        event
+    };
+    site.send(&[full("a"), behind("slow", 310), behind("backfill", 900)]);
+    trigger.notice("slow", "applied");
+    assert_eq!(trigger.notice("backfill", "skipped")["cause"], "it has expired");
+    assert_eq!(trigger.notice("a", "applied")["attempt"], 1);
+}
+
+#[test]
+fn a_notification_groups_a_burst_outlives_a_kill_and_records_no_result() {
+    let slack = Mock::new(|_| Some("ok"));
+    let route = |seconds| format!("[[trigger.notify]]\nslack = '{}'\ngroup_seconds = {seconds}", slack.url);
+    let site = Site::new(&route(3600));
+    site.send(&[full("a"), full("b"), call("well", 1000)]);
+    let mut trigger = site.trigger(&["--listen", "127.0.0.1:0"]);
+    let probe = |trigger: &Process, path: &str| {
+        let log = trigger.log();
+        let url = log.split_once("listening on ")?.1.split([' ', '"']).next()?;
+        reqwest::blocking::get(format!("{url}{path}")).ok()?.error_for_status().ok()?.text().ok()
+    };
+    trigger.until("it to be ready", |it| probe(it, "/readyz").filter(|parts| parts.contains("results")));
+    drop(trigger);
+
+    fs::write(site.folder.path().join("settings.toml"), route(0)).unwrap();
+    let mut trigger = site.trigger(&["--listen", "127.0.0.1:0"]);
+    let sent = r#"rotwatch_trigger_notifications_total{outcome="sent"} 1"#;
+    trigger.until("the message", |it| probe(it, "/metrics").filter(|page| page.contains(sent)));
+    trigger.stop();
+    let [request] = &slack.requests()[..] else { panic!("expected one message") };
+    assert_contains(str::from_utf8(&request.body).unwrap(), "rotwatch: 2 triggers");
+    site.send(&[full("a")]);
+    assert_eq!(site.reports().last().unwrap()["result"], Value::Null);
+}

@@ -10,7 +10,7 @@ use super::{Setup, disk};
 use crate::http::api::Access;
 use crate::observe::finding::Finding;
 use crate::runtime::daemon::Role;
-use crate::runtime::trigger::Endpoint;
+use crate::runtime::trigger::{Endpoint, Poster};
 use crate::store::sqlite::Database;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -32,6 +32,13 @@ pub fn settings(setup: &Setup) -> Vec<Finding> {
     for (number, route) in (1..).zip(&config.trigger.route) {
         let opened =
             Endpoint::new(route, &config.trigger).with_context(|| format!("trigger.route number {number}"));
+        findings.extend(
+            opened.err().map(|error| Finding::of(error, "correct the route, as in docs/triggers.md")),
+        );
+    }
+    for (number, route) in (1..).zip(&config.trigger.notify) {
+        let opened =
+            Poster::new(&route.slack.0, TIMEOUT).with_context(|| format!("trigger.notify number {number}"));
         findings.extend(
             opened.err().map(|error| Finding::of(error, "correct the route, as in docs/triggers.md")),
         );

@@ -21,9 +21,8 @@ use serde::de::DeserializeOwned;
 
 pub use writer_schema::WriterSchema;
 
-use super::BadRecord;
+use super::{BadRecord, ReceivedReport};
 use crate::domain::limits;
-use crate::domain::report::Report;
 
 pub const EVENT_SCHEMA: &str = include_str!("../../../../schemas/avro/event.avsc");
 pub const REPORT_SCHEMA: &str = include_str!("../../../../schemas/avro/report.avsc");
@@ -93,8 +92,8 @@ impl Versions {
 }
 
 /// Reads a report whose schema can't be had, if it fits one of ours. Bytes in any other schema
-/// won't fit to the end, with each of their words in place.
-pub fn report_in_any_version(datum: &[u8]) -> Option<Report> {
+/// won't fit to the end.
+pub fn report_in_any_version(datum: &[u8]) -> Option<ReceivedReport> {
     REPORT_VERSIONS.0.iter().find_map(|(_, schema)| schema.report(datum).ok())
 }
 

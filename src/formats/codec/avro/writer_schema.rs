@@ -15,10 +15,12 @@ use serde_json::{Value, json};
 use super::datum::Columns;
 use crate::domain::event::Event;
 use crate::domain::report::Report;
-use crate::formats::codec::{BadRecord, avro, decode_json_event, json};
+use crate::formats::codec::{BadRecord, ReceivedReport, avro, decode_json_event, json};
 
 static COLUMNS: LazyLock<Columns> = LazyLock::new(|| Columns::of(avro::EVENT.schema));
 static EVENT_V1: LazyLock<Schema> = LazyLock::new(|| avro::parse(avro::EVENT_SCHEMAS[1]));
+static ANY_WORDS: LazyLock<SelfContained> =
+    LazyLock::new(|| SelfContained::parse(avro::REPORT_SCHEMA, &[]).expect(avro::VALID));
 
 /// What a registry's id stands for.
 pub enum WriterSchema {
@@ -56,14 +58,18 @@ impl WriterSchema {
         }
     }
 
-    pub fn report(&self, datum: &[u8]) -> Result<Report, BadRecord> {
+    pub fn report(&self, datum: &[u8]) -> Result<ReceivedReport, BadRecord> {
         match self {
             Self::OurEvent | Self::OurEarlierEvent(_) => {
                 Err(BadRecord::new("it is an event, and not a report"))
             }
-            Self::OurReport => avro::REPORT.read(datum),
-            Self::Other(schema) => json::parse(&schema.read_whole(datum)?),
-            Self::Json => json::parse(datum),
+            Self::OurReport => match avro::REPORT.read::<Report>(datum) {
+                Ok(report) => Ok((&report).into()),
+                // A later release may put new words in the same schema.
+                Err(_) => ReceivedReport::from_avro_json(&ANY_WORDS.read_whole(datum)?),
+            },
+            Self::Other(schema) => ReceivedReport::from_avro_json(&schema.read_whole(datum)?),
+            Self::Json => ReceivedReport::from_json(datum),
             // A registry that has lost our schema must not cost the triggers that were written in it.
             Self::Unusable(why) => avro::report_in_any_version(datum).ok_or_else(|| why.clone()),
         }

@@ -156,6 +156,30 @@ fn a_later_release_s_report_is_read_through_the_registry_and_never_guessed_at() 
 }
 
 #[test]
+fn a_later_release_s_fields_and_words_are_kept() {
+    let mut later: Value = REPORT_SCHEMA.parse().unwrap();
+    later["fields"].as_array_mut().unwrap().push(json!({"name": "novelty", "type": "string"}));
+    let call = json!({"type": "llm_call", "model": "claude-sonnet-4", "input_tokens": 199_000});
+    let report = Run::of([call]).reports.remove(0);
+    let mut bytes = Encoding::Registered(7).report(&report);
+    let at = memchr::memmem::find(&bytes, b"compact_context").unwrap();
+    bytes[at..at + 7].copy_from_slice(b"migrate");
+    let mut expected = json!(report);
+    expected["recommendations"][0]["action"] = "migrate_context".into();
+    let receive = |bytes: &[u8], source: &str| {
+        let report =
+            crate::formats::codec::receive_report(bytes, Some(&WriterSchema::avro(source, &[]).unwrap()));
+        json!(report.unwrap())
+    };
+    assert_eq!(receive(&bytes, REPORT_SCHEMA)["recommendations"], expected["recommendations"]);
+    let received = receive(&[bytes, text("new")].concat(), &later.to_string());
+    assert_eq!(
+        (&received["novelty"], &received["recommendations"]),
+        (&json!("new"), &expected["recommendations"])
+    );
+}
+
+#[test]
 fn a_union_of_referenced_records_is_read_despite_a_wrong_default() {
     let mut theirs: Value = chunk_schema("kind", json!("inner.Kind")).parse().unwrap();
     theirs["fields"][0]["default"] = Value::Null;
