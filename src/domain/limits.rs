@@ -19,8 +19,14 @@ pub const PARENTS: usize = 256;
 /// A failed call's `error` is cut to this many characters.
 pub const ERROR_CHARS: usize = 200;
 
-/// How many of an agent's latest event ids, and call ids, are remembered.
-pub const RESEND_HORIZON: usize = 32;
+/// A resend is known among at least this many of a session's latest events.
+pub const RESEND_HORIZON: usize = 10_000;
+/// A copy of a model call can raise its counts while it is among this many of the latest.
+pub const REVISABLE_CALLS: usize = 32;
+/// Clocks that differ by no more than this are both taken to be right.
+pub const CLOCK_SKEW_SECONDS: u32 = 60;
+/// No agent pauses for longer, so a larger leap in time is a wrong clock.
+pub const LONGEST_PAUSE_SECONDS: u32 = 365 * 86_400;
 /// Chunks tracked one by one. Past this, the oldest are folded into totals.
 pub const CHUNKS: usize = 4096;
 /// Distinct tool names in a session. Later ones are counted together.

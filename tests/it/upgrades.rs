@@ -69,7 +69,7 @@ fn state_of_version_2_opens_with_its_archive() {
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join("rotwatch.db"), unzipped("v2/rotwatch.db.gz")).unwrap();
     let daemon = ageless(rotwatch().arg("serve").current_dir(&home));
-    let call = |event: &str, call: &str| json!({"type": "llm_call", "agent_id": "long-1", "session_id": "s1", "timestamp": "2026-03-01T09:13:20Z", "event_id": event, "call_id": call, "input_tokens": 14_000});
+    let call = |event: &str, call: &str| json!({"type": "llm_call", "agent_id": "long-1", "session_id": "s1", "timestamp": "2026-03-01T09:13:20Z", "event_id": event, "call_id": call, "input_tokens": if call == "m10" { 11_000 } else { 14_000 }});
     // An archived event id, an archived call id, and a new call.
     let events = [call("e10", "other"), call("other", "m10"), call("e40", "m40")];
     assert_eq!(daemon.post("/v1/events", lines(&events)).0, 200);
@@ -78,6 +78,12 @@ fn state_of_version_2_opens_with_its_archive() {
     assert_eq!((&report["sequence"], &report["context"]["last_call_id"]), (&json!(41), &json!("m40")));
     assert_eq!((&report["window"]["llm_calls"], &report["window"]["tool_calls"]), (&json!(41), &json!(4)));
     assert_eq!(report["context"]["tokens_by_kind"]["tool_result"], 31);
+
+    // The head is now of version 3, and the archive may still be of version 2.
+    daemon.stop();
+    let daemon = ageless(rotwatch().arg("serve").current_dir(&home));
+    assert_eq!(daemon.post("/v1/events", lines(&[call("e11", "again"), call("e40", "again")])).0, 200);
+    assert_eq!(daemon.get("/v1/reports").1["reports"], reports);
 }
 
 fn fill_topic(deployment: &Deployment, suffix: &str, policy: &str) {
@@ -99,7 +105,7 @@ fn fill_topic(deployment: &Deployment, suffix: &str, policy: &str) {
 
 #[test]
 #[ignore = "needs servers: run scripts/test"]
-fn the_state_topic_and_avro_reports_of_version_1_open_whole() {
+fn the_state_topic_of_version_2_and_avro_reports_of_version_1_open_whole() {
     let deployment = Deployment::new();
     for (suffix, policy) in [("events", "delete"), ("state", "compact"), ("reports", "delete")] {
         fill_topic(&deployment, suffix, policy);

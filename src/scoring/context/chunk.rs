@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Identity;
+use super::tool_ids::CallMark;
 use crate::domain::event::{Kind, NewChunk, ToolCall};
 use crate::domain::sketch::{Gist, Sketch, Topic};
 use crate::domain::units::{Timestamp, Tokens, hash, nearest};
@@ -32,6 +33,8 @@ pub struct Chunk {
     /// A skill or a rules file.
     #[serde(default)]
     pub instructions: bool,
+    #[serde(default)]
+    pub call: Option<CallMark>,
 }
 
 /// Hashes of a task's id and a stage's.

@@ -108,6 +108,19 @@ impl Chunks {
         self.append(Arc::new(chunk));
     }
 
+    /// Does nothing if another chunk has the new id.
+    pub(super) fn rename(&mut self, id: &str, new_id: String) {
+        let position = self.index().slot(hash(id)).and_then(|slot| self.position(slot));
+        let Some(position) = position.filter(|_| self.find(&new_id).is_none()) else { return };
+        let (slot, chunk) = &mut self.list[position];
+        if let Some(index) = &mut self.index {
+            index.rename(*slot, id, &new_id);
+        }
+        Arc::make_mut(chunk).id = new_id;
+        self.changed.push(*slot);
+        self.meta.revision = self.meta.revision.wrapping_add(1);
+    }
+
     fn append(&mut self, chunk: Arc<Chunk>) {
         self.list.push_back((self.meta.next_slot, chunk));
         self.changed.push(self.meta.next_slot);

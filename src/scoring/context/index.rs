@@ -154,6 +154,11 @@ impl Index {
         }
     }
 
+    pub(super) fn rename(&mut self, slot: Slot, id: &str, new_id: &str) {
+        self.slots.remove(&hash(id));
+        self.slots.insert(hash(new_id), slot);
+    }
+
     fn has_task(&self, task: u64) -> bool {
         let next = self.origins.range(Origin { task, stage: None }..).next();
         next.is_some_and(|(known, _)| known.task == task)

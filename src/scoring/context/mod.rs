@@ -22,6 +22,7 @@ mod stall;
 mod tasks;
 mod timing;
 mod tool_calls;
+mod tool_ids;
 mod tool_totals;
 mod tracked;
 mod window;

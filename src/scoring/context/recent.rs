@@ -5,7 +5,7 @@
 
 use std::marker::PhantomData;
 
-use serde::de::{self, DeserializeOwned, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
@@ -36,6 +36,10 @@ impl<T: Serialize + DeserializeOwned> Recent<T> {
     pub fn iter(&self) -> impl Iterator<Item = T> {
         let mut rest = &self.bytes[..];
         (0..self.len).map_while(move |_| take(&mut rest))
+    }
+
+    pub fn len(&self) -> usize {
+        self.len as usize
     }
 
     pub fn newest(&self) -> Option<T> {
@@ -191,17 +195,12 @@ impl<'de, T: Serialize + DeserializeOwned> Deserialize<'de> for Recent<T> {
             fn visit_bytes<E: de::Error>(self, head: &[u8]) -> Result<Recent<T>, E> {
                 Recent::from_head(head).ok_or_else(|| E::custom("a list's items can't be read"))
             }
-
-            /// Format 1 had the whole list in the head.
-            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Recent<T>, A::Error> {
-                std::iter::from_fn(|| items.next_element().transpose()).collect()
-            }
         }
         deserializer.deserialize_bytes(Stored(PhantomData))
     }
 }
 
-/// Stands for an id in seven bytes. A new id is taken for one of 32 others once in 10¹³ times.
+/// Stands for an id in seven bytes. A new id is taken for one of 20,000 others once in 28 billion times.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(from = "u64", into = "u64")]
 pub struct ShortHash(u64);

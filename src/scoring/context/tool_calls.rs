@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use super::tool_ids::numbered;
 use super::window::Bucket;
 use super::{Activity, Chunk, Context, Identity};
 use crate::domain::event::ToolCall;
@@ -11,6 +12,7 @@ use crate::scoring::settings::Scoring;
 impl Context {
     pub(super) fn tool_call(&mut self, call: &ToolCall, at: Timestamp, scoring: &Scoring) {
         let tool = Identity::tool_number(&mut self.identity, &call.tool);
+        let mark = self.claim_id(call, tool, at);
         let Activity { size, ledger, generation, repeats, window, clock, .. } = &mut self.activity;
         let known = call.call_id.as_deref().and_then(|id| self.chunks.find(id));
         let counted = known.filter(|chunk| chunk.tool.is_some()).map(|chunk| chunk.tokens);
@@ -35,10 +37,9 @@ impl Context {
             ..Bucket::at(at)
         };
         window.count(counts, clock.now, scoring.window_seconds);
-        let numbered = || format!("tool-{}", ledger.tool_calls);
-        let id = call.call_id.clone().unwrap_or_else(numbered);
+        let id = call.call_id.clone().unwrap_or_else(|| numbered(ledger.tool_calls));
         let chunk = Chunk::of_result(id, call, tool, at, &self.identity, scoring);
-        self.add(chunk, scoring);
+        self.add(Chunk { call: Some(mark), ..chunk }, scoring);
         self.count_for_tool(tool, returned);
     }
 }

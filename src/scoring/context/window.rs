@@ -91,16 +91,8 @@ impl Totals {
 impl Window {
     /// Call it once the stored buckets have been read.
     pub fn settle(&mut self) {
-        let (mut previous, mut sorted) = (Timestamp(i64::MIN), true);
         self.totals = Totals::default();
-        for bucket in self.buckets.iter() {
-            self.totals.count(&bucket, 1);
-            sorted &= std::mem::replace(&mut previous, bucket.latest) <= bucket.latest;
-        }
-        // Format 1 kept the buckets in the order that they were opened.
-        if !sorted {
-            self.buckets.edit_from(0, |buckets| buckets.sort_by_key(|bucket| bucket.latest));
-        }
+        self.buckets.iter().for_each(|bucket| self.totals.count(&bucket, 1));
     }
 
     pub(super) fn slide(&mut self, now: Timestamp, span_seconds: u32) {

@@ -15,6 +15,7 @@ impl Session {
         &mut self,
         event: &Event,
         shrunk: Option<Shrinkage>,
+        must_report: bool,
         rules: &Rules,
     ) -> Option<Box<Report>> {
         if let Some(lesson) = shrunk.and_then(|shrunk| self.lesson(shrunk, event)) {
@@ -31,7 +32,7 @@ impl Session {
         if !self.context.activity.size.has_just_fallen() {
             reporting.settled_score = Some(score);
         }
-        let always = matches!(cause, Cause::LlmCall | Cause::Compacted | Cause::SessionEnded);
+        let always = must_report || matches!(cause, Cause::LlmCall | Cause::Compacted | Cause::SessionEnded);
         let changed = std::mem::replace(&mut reporting.status, Status::of(score)) != Status::of(score);
         if !(always || changed || listed.iter().any(|advice| advice.trigger)) {
             return None;

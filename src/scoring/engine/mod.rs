@@ -5,7 +5,9 @@
 mod ask;
 mod judge;
 mod report;
+mod resends;
 mod rules;
+mod seen;
 mod session;
 mod sessions;
 pub mod state;
@@ -90,7 +92,7 @@ impl Engine {
         Some(&self.sessions.get(SessionKey::of(agent_id, session_id))?.context)
     }
 
-    /// `arrival` times an event that has no timestamp, and starts the count to expiry.
+    /// `arrival` times an event whose timestamp is missing or in the future, and starts the count to expiry.
     /// Without `room`, an event that would open a session is refused.
     pub fn apply(&mut self, event: &Event, arrival: Timestamp, room: bool) -> Result<Applied, Refusal> {
         let key = SessionKey::of(&event.agent_id, event.session_id.as_deref());
@@ -108,7 +110,7 @@ impl Engine {
             Some(session) => session,
             None => {
                 self.idle_since.push(Reverse((arrival, key)));
-                self.sessions.insert(Session::new(key, event, event.timestamp.unwrap_or(arrival)))
+                self.sessions.insert(Session::new(key, event, arrival))
             }
         };
         let before = session.context.chunks.unstored();

@@ -3,8 +3,9 @@
 use super::Rules;
 use super::session::Session;
 use crate::domain::event::Cause;
+use crate::domain::limits::LONGEST_PAUSE_SECONDS;
 use crate::domain::report::{ContextSummary, ModelSummary, Report, SCHEMA_VERSION, SessionSummary};
-use crate::domain::units::round;
+use crate::domain::units::{Timestamp, round};
 use crate::scoring::health::{Health, ScoringParams};
 
 impl Session {
@@ -28,12 +29,13 @@ impl Session {
         rules: &Rules,
     ) -> Box<Report> {
         self.reporting.sequence += 1;
+        self.reporting.reported_at = self.report_time();
         let (who, model) = (&self.context.identity, params.model);
         let report = Box::new(Report {
             schema_version: SCHEMA_VERSION,
             report_id: self.id() + "-" + itoa::Buffer::new().format(self.reporting.sequence),
             sequence: self.reporting.sequence,
-            timestamp: self.context.now(),
+            timestamp: self.reporting.reported_at,
             cause,
             agent_id: who.agent_id.clone(),
             session_id: who.session_id.clone(),
@@ -71,6 +73,13 @@ impl Session {
             self.context.chunks.clear();
         }
         report
+    }
+
+    /// History is in order of this, so it stands still when the session's clock is turned back.
+    /// Only a time that is out by over a year is taken back.
+    fn report_time(&self) -> Timestamp {
+        let (now, last) = (self.context.now(), self.reporting.reported_at);
+        if last > now.plus_seconds(LONGEST_PAUSE_SECONDS) { now } else { now.max(last) }
     }
 
     fn context_summary(&self, health: &Health, params: ScoringParams) -> ContextSummary {

@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail};
 use figment::providers::Serialized;
 use serde::Deserialize;
 
-use crate::domain::report::AppliedPolicy;
+use crate::domain::report::{AppliedPolicy, Mode};
 use crate::domain::units::hash;
 use crate::scoring::context::Context;
 use crate::scoring::fleet_metrics::{LabelSets, Metrics};
@@ -16,7 +16,7 @@ use crate::scoring::policy::Policy;
 use crate::scoring::settings::{Scoring, document};
 
 /// Raise this with any change to the code that changes scores or advice.
-const ENGINE_REVISION: u32 = 2;
+const ENGINE_REVISION: u32 = 3;
 
 pub struct Rules {
     pub scoring: Scoring,
@@ -67,7 +67,9 @@ impl Rules {
             let revision = format!("{:08x}", hash(&inputs.to_string()) >> 32);
             (policy, revision)
         };
-        let fallback = Policy { name: "default".into(), ..Policy::default() };
+        // Whoever lists a policy has chosen whom to act on, and the rest weren't chosen.
+        let mode = if policies.is_empty() { Mode::Enforce } else { Mode::Observe };
+        let fallback = Policy { name: "default".into(), mode, ..Policy::default() };
         let policies = policies.into_iter().chain([fallback]).map(revised).collect();
         let models = Models::new(models, scoring.unknown_model.clone(), scoring.catalog.as_deref())?;
         Ok(Self { scoring, models, sources: Arc::default(), policies })

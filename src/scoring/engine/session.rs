@@ -3,14 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::ask::AskState;
+use super::seen::Seen;
 use super::state::SessionKey;
 use super::{Applied, Rules};
 use crate::domain::event::{Body, Cause, Event, Outcome};
-use crate::domain::limits::RESEND_HORIZON;
+use crate::domain::limits::CLOCK_SKEW_SECONDS;
 use crate::domain::report::{RecommendationResult, Report, Status};
 use crate::domain::units::Timestamp;
 use crate::scoring::advice::{Alerts, Remedy};
-use crate::scoring::context::{Context, Effect, Recent, ShortHash, Tracked};
+use crate::scoring::context::{Context, Effect, Tracked};
 use crate::scoring::fleet_metrics::{MetricSlot, SessionStatus};
 use crate::scoring::health::Health;
 
@@ -30,7 +31,7 @@ pub struct ReportingState {
     /// The latest event's arrival, from which idleness counts.
     pub arrived_at: Timestamp,
     pub sequence: u32,
-    pub seen: Recent<ShortHash>,
+    pub seen: Seen,
     pub status: Status,
     pub lowest_score: Option<f64>,
     /// The latest score before any fall in size, for a compaction's gain to be measured from.
@@ -45,6 +46,15 @@ pub struct ReportingState {
     pub outcome: Option<Outcome>,
     #[serde(default)]
     pub asks: AskState,
+    /// The latest report's timestamp.
+    #[serde(default)]
+    pub reported_at: Timestamp,
+    /// The latest model call was an old one sent again, so familiar events after it are too.
+    #[serde(default)]
+    pub resending: bool,
+    /// Whether the session has started afresh, and so may use its calls' ids again.
+    #[serde(default)]
+    pub reopened: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -54,11 +64,16 @@ pub struct SizeTrigger {
     pub gain: f64,
 }
 
+/// Nothing happens after its own arrival, whatever its clock says.
+fn believable_stamp(event: &Event, arrival: Timestamp) -> Option<Timestamp> {
+    event.timestamp.filter(|at| *at <= arrival.plus_seconds(CLOCK_SKEW_SECONDS))
+}
+
 impl Session {
-    pub fn new(key: SessionKey, first: &Event, at: Timestamp) -> Self {
+    pub fn new(key: SessionKey, first: &Event, arrival: Timestamp) -> Self {
         Self {
             key,
-            context: Context::new(first, at),
+            context: Context::new(first, believable_stamp(first, arrival).unwrap_or(arrival)),
             reporting: ReportingState::default(),
             remedies: Tracked::default(),
             unstored: false,
@@ -73,25 +88,26 @@ impl Session {
     }
 
     pub fn apply(&mut self, event: &Event, arrival: Timestamp, rules: &Rules) -> Applied {
-        let id = event.event_id.as_deref().map(ShortHash::of);
-        let seen = &self.reporting.seen;
-        if id.is_some_and(|id| seen.may_hold(id) && seen.iter().any(|known| known == id)) {
+        let stamp = believable_stamp(event, arrival);
+        if self.is_resend(event, stamp) {
             return Applied::Ignored;
         }
-        let at = event.timestamp.unwrap_or(arrival);
+        // A stamp that can't be believed mustn't make its event late either.
+        let at = stamp.unwrap_or(event.timestamp.map_or(arrival, |_| arrival.max(self.context.now())));
         if self.reporting.ended {
-            let straggles = event.timestamp.is_some_and(|at| at <= self.context.now());
+            let straggles = stamp.is_some_and(|at| at <= self.context.now());
             match &event.body {
                 Body::SessionEnded { .. } | Body::RecommendationResult { .. } => return Applied::Ignored,
-                Body::LlmCall(call) if straggles || self.context.activity.ledger.repeats(call) => {}
+                Body::LlmCall(call) if straggles || self.context.activity.ledger.original(call).is_some() => {
+                }
                 _ if straggles => return Applied::Ignored,
                 _ => self.reopen(event, at),
             }
         }
-        if let Some(id) = id {
-            self.reporting.seen.remember(&id, RESEND_HORIZON);
-        }
         self.reporting.arrived_at = self.reporting.arrived_at.max(arrival);
+        if !self.reporting.ended {
+            self.context.correct_time(event, at, self.reporting.arrived_at, &rules.scoring);
+        }
 
         let shrunk = match self.context.apply(event, at, &rules.models, &rules.scoring) {
             Effect::Repeated => return Applied::Ignored,
@@ -112,19 +128,27 @@ impl Session {
                     &rules.scoring.triggers,
                 );
                 let recommendation_id = recommendation_id.clone();
-                self.reporting.result = Some(RecommendationResult { recommendation_id, result: *result });
+                let result = RecommendationResult { recommendation_id, result: *result };
+                // A report holds one result, so one that is still waiting goes out now.
+                if self.reporting.result.is_some() {
+                    let report = self.judge(event, None, true, rules);
+                    self.reporting.result = Some(result);
+                    return report.map_or(Applied::Quietly, Applied::Reported);
+                }
+                self.reporting.result = Some(result);
             }
             _ => {}
         }
-        self.judge(event, shrunk, rules).map_or(Applied::Quietly, Applied::Reported)
+        self.judge(event, shrunk, false, rules).map_or(Applied::Quietly, Applied::Reported)
     }
 
     /// A session id that is used again starts afresh, but its reports go on counting up.
     fn reopen(&mut self, event: &Event, at: Timestamp) {
         let chunks = std::mem::take(&mut self.context.chunks);
         self.context = Context { chunks, ..Context::new(event, at) };
-        let ReportingState { sequence, seen, .. } = std::mem::take(&mut self.reporting);
-        self.reporting = ReportingState { sequence, seen, ..ReportingState::default() };
+        let ReportingState { sequence, seen, reported_at, .. } = std::mem::take(&mut self.reporting);
+        self.reporting =
+            ReportingState { sequence, seen, reported_at, reopened: true, ..ReportingState::default() };
     }
 
     /// Ends the session. Returns its closing report, unless it has had one.

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
+use super::seen::Pages;
 use super::session::Session;
 use super::state::SessionKey;
 use crate::domain::units::Timestamp;
@@ -16,10 +17,16 @@ pub const QUIET_STORES: usize = 4096;
 pub struct Sessions {
     /// With the number of times that each is in `stored`.
     open: HashMap<SessionKey, (Box<Session>, u16)>,
-    /// With their latest arrival.
-    packed: HashMap<SessionKey, (Timestamp, Box<[u8]>)>,
+    packed: HashMap<SessionKey, Packed>,
     /// Oldest first.
     stored: VecDeque<SessionKey>,
+}
+
+struct Packed {
+    arrived_at: Timestamp,
+    bytes: Box<[u8]>,
+    /// Kept as they are, so that unpacking takes no longer for a long session.
+    pages: Option<Box<Pages>>,
 }
 
 impl Sessions {
@@ -36,7 +43,10 @@ impl Sessions {
         let (session, _) = match self.open.entry(key) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(place) => {
-                place.insert((Session::unpack(key, &self.packed.remove(&key)?.1).into(), 0))
+                let packed = self.packed.remove(&key)?;
+                let mut session = Session::unpack(key, &packed.bytes);
+                session.reporting.seen.pages = packed.pages;
+                place.insert((session.into(), 0))
             }
         };
         Some(session)
@@ -53,7 +63,7 @@ impl Sessions {
 
     pub fn arrived_at(&self, key: SessionKey) -> Option<Timestamp> {
         let open = self.open.get(&key).map(|(session, _)| session.reporting.arrived_at);
-        open.or_else(|| Some(self.packed.get(&key)?.0))
+        open.or_else(|| Some(self.packed.get(&key)?.arrived_at))
     }
 
     /// Notes that a session's changes have been taken, and packs the one that has been quiet longest.
@@ -74,9 +84,10 @@ impl Sessions {
     /// Packing keeps no note of changes, and unpacking chunks would take longer the more there are.
     /// So a session with either stays open.
     pub fn pack(&mut self, key: SessionKey) {
-        let Some((session, _)) = self.open.get(&key) else { return };
+        let Some((session, _)) = self.open.get_mut(&key) else { return };
         if !session.unstored && session.context.chunks.is_empty() {
-            self.packed.insert(key, (session.reporting.arrived_at, session.pack()));
+            let (arrived_at, pages) = (session.reporting.arrived_at, session.reporting.seen.pages.take());
+            self.packed.insert(key, Packed { arrived_at, bytes: session.pack(), pages });
             self.open.remove(&key);
         }
     }

@@ -13,21 +13,25 @@ use serde_bytes::{ByteBuf, Bytes};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::seen::Pages;
 use super::session::{ReportingState, Session};
 use crate::scoring::advice::Remedy;
 use crate::scoring::context::{Activity, Chunk, ChunkListMeta, Chunks, Context, Identity, Slot, Tracked};
 use crate::scoring::fleet_metrics::MetricSlot;
 use crate::scoring::settings::Scoring;
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
+/// The first that was released. It kept the older event ids at the start of the archive, and had no pages.
+const OLDEST_VERSION: u8 = 2;
 /// The archive is written again when the head's lists have more items than this.
-const HEAD_ITEMS: usize = 24;
+const HEAD_ITEMS: usize = 12;
 
 const HEAD: u8 = b'h';
 const ARCHIVE: u8 = b'a';
 const IDENTITY: u8 = b'i';
 const REMEDIES: u8 = b'r';
 const CHUNK: u8 = b'c';
+const SEEN: u8 = b's';
 const OTLP: u8 = b'o';
 
 /// Stands for the pair (`agent_id`, `session_id`).
@@ -105,9 +109,9 @@ fn append(value: &impl Serialize, bytes: &mut Vec<u8>) {
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {
     match bytes {
-        [1..=VERSION, body @ ..] => rmp_serde::from_slice(body).map_err(damaged),
+        [OLDEST_VERSION..=VERSION, body @ ..] => rmp_serde::from_slice(body).map_err(damaged),
         [version, ..] if *version > VERSION => Err(StateError::Newer(*version)),
-        _ => Err(damaged("it has no format version")),
+        _ => Err(damaged("it has no known format version")),
     }
 }
 
@@ -116,19 +120,18 @@ fn damaged(cause: impl ToString) -> StateError {
 }
 
 type Head = (Activity, ChunkListMeta, ReportingState);
-/// Three empty lists.
-const NO_ARCHIVE: &[u8] = &[0; 3];
+/// Two empty lists.
+const NO_ARCHIVE: &[u8] = &[0; 2];
 
 impl Session {
     fn head(&self) -> impl Serialize {
         (&self.context.activity, &self.context.chunks.meta, &self.reporting)
     }
 
-    /// The older items of the head's three lists.
+    /// The older items of the head's calls and window buckets.
     fn archive(&self) -> ByteBuf {
         let (Activity { ledger, window, .. }, mut archive) =
             (&self.context.activity, Vec::with_capacity(2048));
-        self.reporting.seen.write_archive(&mut archive);
         ledger.recent.write_archive(&mut archive);
         window.buckets.write_archive(&mut archive);
         archive.into()
@@ -136,13 +139,12 @@ impl Session {
 
     fn from_parts(
         key: SessionKey,
-        (mut activity, meta, mut reporting): Head,
+        (mut activity, meta, reporting): Head,
         mut archive: &[u8],
         identity: Identity,
         remedies: Vec<Remedy>,
         chunks: Vec<(Slot, Chunk)>,
     ) -> Option<Self> {
-        reporting.seen.rejoin(&mut archive)?;
         activity.ledger.recent.rejoin(&mut archive)?;
         activity.window.buckets.rejoin(&mut archive)?;
         activity.window.settle();
@@ -152,7 +154,7 @@ impl Session {
         Some(Self { key, context, reporting, remedies, unstored: false, slot: MetricSlot::default() })
     }
 
-    /// All but the chunks, in the fewest bytes. These are never stored, so they have no version.
+    /// All but the chunks and the pages of ids, in the fewest bytes. These are never stored, so they have no version.
     pub(super) fn pack(&self) -> Box<[u8]> {
         let parts = (self.head(), self.archive(), &*self.context.identity, &*self.remedies, self.slot);
         postcard::to_extend(&parts, Vec::with_capacity(2048)).expect("state types serialize")[..].into()
@@ -168,10 +170,9 @@ impl Session {
 
     /// The head, and whatever else has changed since the last call.
     pub(super) fn store(&mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
-        let (key, seen) = (self.key, &mut self.reporting.seen);
+        let key = self.key;
         let Activity { ledger, window, .. } = &mut self.context.activity;
-        if seen.unarchived() + ledger.recent.unarchived() + window.buckets.unarchived() > HEAD_ITEMS {
-            seen.archive();
+        if ledger.recent.unarchived() + window.buckets.unarchived() > HEAD_ITEMS {
             ledger.recent.archive();
             window.buckets.archive();
             records.put(ARCHIVE, key, &[], Some(&self.archive()));
@@ -184,12 +185,18 @@ impl Session {
         if let Some(remedies) = self.remedies.take_change() {
             records.put(REMEDIES, key, &[], (!remedies.is_empty()).then_some(remedies));
         }
+        if let Some(pages) = &mut self.reporting.seen.pages {
+            pages.store(|number, ids| records.put(SEEN, key, &number.to_be_bytes(), ids.as_ref()));
+        }
         self.store_chunks(records);
     }
 
     pub(super) fn erase(mut self, records: &mut Writer<impl FnMut(&[u8], Option<&[u8]>)>) {
         self.context.chunks.clear();
         self.store_chunks(records);
+        for number in self.reporting.seen.pages.iter().flat_map(|pages| pages.stored()) {
+            records.put(SEEN, self.key, &number.to_be_bytes(), None::<&()>);
+        }
         for kind in [REMEDIES, IDENTITY, ARCHIVE, HEAD] {
             records.put(kind, self.key, &[], None::<&()>);
         }
@@ -202,10 +209,13 @@ impl Session {
     }
 }
 
+/// One session's values, by their kind and number.
+type Parts = BTreeMap<(u8, u32), Vec<u8>>;
+
 /// Gathers records, oldest first. Only the last value of each key is ever decoded.
 #[derive(Default)]
 pub struct Restore {
-    sessions: HashMap<SessionKey, BTreeMap<(u8, Slot), Vec<u8>>>,
+    sessions: HashMap<SessionKey, Parts>,
     /// The records of the OTLP linker, which are no session's.
     pub otlp: BTreeMap<Vec<u8>, Vec<u8>>,
 }
@@ -222,7 +232,9 @@ impl Restore {
         let parts = key.split_first().and_then(|(kind, rest)| Some((*kind, rest.split_first_chunk()?)));
         let (session, part) = match parts {
             Some((kind @ (HEAD | ARCHIVE | IDENTITY | REMEDIES), (session, []))) => (session, (kind, 0)),
-            Some((CHUNK, (session, &[a, b, c, d]))) => (session, (CHUNK, Slot::from_be_bytes([a, b, c, d]))),
+            Some((kind @ (CHUNK | SEEN), (session, &[a, b, c, d]))) => {
+                (session, (kind, u32::from_be_bytes([a, b, c, d])))
+            }
             _ if value.is_none() => return Ok(()),
             _ => {
                 let newer = decode::<serde::de::IgnoredAny>(value.unwrap_or_default()).err();
@@ -245,17 +257,31 @@ impl Restore {
         self.sessions.into_iter().map(|(key, parts)| {
             let part = |kind| parts.get(&(kind, 0));
             let missing = || damaged("part of a session is missing");
-            let head = decode(part(HEAD).ok_or_else(missing)?)?;
-            let archive = part(ARCHIVE).map_or(Ok(ByteBuf::from(NO_ARCHIVE)), |bytes| decode(bytes))?;
+            let mut head: Head = decode(part(HEAD).ok_or_else(missing)?)?;
+            let stored_archive =
+                part(ARCHIVE).map_or(Ok(ByteBuf::from(NO_ARCHIVE)), |bytes| decode(bytes))?;
+            let (seen, mut archive) = (&mut head.2.seen, &stored_archive[..]);
+            if part(ARCHIVE).is_some_and(|bytes| bytes[0] == OLDEST_VERSION) {
+                seen.newest.rejoin(&mut archive).ok_or_else(missing)?;
+                // Collected anew, so that the next head holds them all and needs no archive.
+                seen.newest = seen.newest.iter().collect();
+            }
+            let pages = numbered(&parts, SEEN)?;
+            if !pages.is_empty() {
+                seen.pages = Some(Pages::restore(pages).ok_or_else(missing)?.into());
+            }
             let identity = decode(part(IDENTITY).ok_or_else(missing)?)?;
             let remedies = part(REMEDIES).map_or(Ok(Vec::new()), |bytes| decode(bytes))?;
-            let stored = parts.range((CHUNK, 0)..=(CHUNK, Slot::MAX));
-            let chunks = stored.map(|((_, slot), bytes)| Ok((*slot, decode(bytes)?)));
-            let chunks = chunks.collect::<Result<_, _>>()?;
+            let chunks = numbered(&parts, CHUNK)?;
             let mut session =
-                Session::from_parts(key, head, &archive, identity, remedies, chunks).ok_or_else(missing)?;
+                Session::from_parts(key, head, archive, identity, remedies, chunks).ok_or_else(missing)?;
             session.context.settle(scoring);
             Ok(session)
         })
     }
+}
+
+fn numbered<T: DeserializeOwned>(parts: &Parts, kind: u8) -> Result<Vec<(u32, T)>, StateError> {
+    let stored = parts.range((kind, 0)..=(kind, u32::MAX));
+    stored.map(|((_, number), bytes)| Ok((*number, decode(bytes)?))).collect()
 }

@@ -1,11 +1,13 @@
 //! Scenarios, written as the events that users send and checked on the reports that they get.
 
+mod clocks;
 mod headline;
 mod lenses;
 mod limit;
 mod loops;
 mod makeup;
 mod random;
+mod resends;
 mod size;
 mod storage;
 mod triggers;
@@ -47,11 +49,26 @@ impl Run {
         Self { engine: Engine::new(rules(toml)), reports: Vec::new(), now: START }
     }
 
-    pub fn then(mut self, events: impl IntoIterator<Item = Value>) -> Self {
+    /// No event arrives before its own timestamp, as in a replay or a backfill.
+    pub fn then(self, events: impl IntoIterator<Item = Value>) -> Self {
+        self.arriving(events, |now, stamp| now.max(stamp))
+    }
+
+    /// Each event arrives now, whatever its timestamp.
+    pub fn live(self, events: impl IntoIterator<Item = Value>) -> Self {
+        self.arriving(events, |now, _| now)
+    }
+
+    fn arriving(
+        mut self,
+        events: impl IntoIterator<Item = Value>,
+        arrival: fn(Timestamp, Timestamp) -> Timestamp,
+    ) -> Self {
         for event in events {
             let event = json!({"agent_id": "a", "timestamp": self.now}).with(event);
             let event = decode_event(event.to_string().as_bytes()).unwrap();
-            if let Applied::Reported(report) = self.engine.apply(&event, self.now, true).unwrap() {
+            let arrival = arrival(self.now, event.timestamp.unwrap_or(self.now));
+            if let Applied::Reported(report) = self.engine.apply(&event, arrival, true).unwrap() {
                 self.reports.push(*report);
             }
             self.now = self.now.plus_seconds(5);

@@ -9,7 +9,7 @@ const WORDS: &[&str] =
 /// Valid events of every type from three agents, with resends, late events, falls and spikes.
 pub fn random_events(seed: u64, count: usize) -> Vec<Value> {
     let mut rng = Rng::with_seed(seed);
-    let (mut events, mut sizes, mut now) = (Vec::<Value>::new(), [5000; 3], START.plus_seconds(100_000));
+    let (mut events, mut sizes, mut now) = (Vec::<Value>::new(), [5000; 3], START.minus_seconds(10_000_000));
     while events.len() < count {
         if !events.is_empty() && rng.u8(..20) == 0 {
             events.push(events[events.len() - 1 - rng.usize(..events.len().min(10))].clone());

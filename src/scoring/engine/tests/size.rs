@@ -51,12 +51,6 @@ fn a_retry_under_the_id_of_a_failed_call_counts() {
 }
 
 #[test]
-fn a_resend_counts_once_within_32_events() {
-    let numbered = Vec::from_iter((0..32).map(|n| call(1000 + n).with(json!({"event_id": n}))));
-    assert_eq!(Run::of(numbered.clone()).then(numbered.clone()).reports, Run::of(numbered).reports);
-}
-
-#[test]
 fn an_all_zero_frame_changes_nothing() {
     let run = Run::of([call(70_910), call(0).with(json!({"model": "<synthetic>"})), event("session_ended")]);
     assert_eq!((sizes(&run), run.last().model.name.as_deref()), (vec![70_910; 2], Some("claude-sonnet-4")));
@@ -81,19 +75,6 @@ fn a_late_event_counts_but_rewinds_nothing() {
 fn output_that_overtakes_its_call_is_still_projected() {
     let run = Run::of([output("t", 7000).with(at(20)), call(10_000).with(at(10))]);
     assert_eq!(run.last().context.projected_tokens.0, 17_000);
-}
-
-#[test]
-fn one_timestamp_far_in_the_future_does_not_freeze_the_agent() {
-    let sizes_with = |position: usize, wild: &str| {
-        let mut events = [1, 2, 3, 4, 5, 6].map(call);
-        events[position]["timestamp"] = wild.into();
-        sizes(&Run::of(events))
-    };
-    assert_eq!(sizes_with(1, "2150-01-01T00:00:00Z"), [1, 2, 3, 4, 5, 6]);
-    // These could be right, and what follows them late, so it takes more to overturn them.
-    assert_eq!(sizes_with(1, "2026-04-01T00:00:00Z"), [1, 2, 2, 2, 2, 6]);
-    assert_eq!(sizes_with(0, "2150-01-01T00:00:00Z"), [1, 1, 1, 1, 5, 6]);
 }
 
 #[test]

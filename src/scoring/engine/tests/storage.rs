@@ -12,11 +12,11 @@ use crate::scoring::engine::state::SessionKey;
 use crate::scoring::engine::{Refusal, Restore, StateError};
 
 #[derive(Default)]
-struct Store(BTreeMap<Vec<u8>, Vec<u8>>);
+pub struct Store(pub BTreeMap<Vec<u8>, Vec<u8>>);
 
 impl Store {
     /// Returns the bytes written.
-    fn save(&mut self, run: &mut Run) -> usize {
+    pub fn save(&mut self, run: &mut Run) -> usize {
         let changes = run.engine.take_changes();
         let bytes =
             changes.iter().map(|change| change.key.len() + change.value.as_ref().map_or(0, Vec::len)).sum();
@@ -35,7 +35,7 @@ impl Store {
         Engine::restore(rules(""), restore)
     }
 
-    fn restart(&mut self, mut run: Run) -> Run {
+    pub fn restart(&mut self, mut run: Run) -> Run {
         self.save(&mut run);
         Run { engine: self.restore().unwrap(), ..run }
     }
@@ -92,7 +92,7 @@ fn a_long_session_keeps_its_horizon_and_window_through_restarts_in_few_bytes() {
 }
 
 #[test]
-fn an_agent_with_200_full_chunks_takes_at_most_64_kib() {
+fn an_agent_with_200_full_chunks_takes_at_most_72_kib() {
     let result = |n: usize| {
         let arguments = json!({"file_path": format!("src/module_{n}.rs"), "pattern": source_code(n + 500)});
         let fields = json!({"call_id": format!("toolu_{n:030}"), "event_id": n, "arguments": arguments, "result_tokens": 1000});
@@ -105,7 +105,7 @@ fn an_agent_with_200_full_chunks_takes_at_most_64_kib() {
         .then((1..=200).flat_map(result));
     assert!(run.last().recommendations[0].evict.as_ref().unwrap().len() >= 100);
     let bytes = Store::default().save(&mut run);
-    assert!((40 << 10..64 << 10).contains(&bytes), "{bytes}");
+    assert!((40 << 10..72 << 10).contains(&bytes), "{bytes}");
 }
 
 #[test]

@@ -200,8 +200,9 @@ fn the_first_policy_that_matches_applies_and_observing_changes_only_the_mark() {
         (under(json!({"labels": {"team": "payments"}, "agent_name": "searcher"})), under(json!({})));
     assert_eq!(
         (observed.policy.name.as_str(), observed.policy.mode, plain.policy.mode),
-        ("payments", Mode::Observe, Mode::Enforce)
+        ("payments", Mode::Observe, Mode::Observe)
     );
+    assert_eq!(Run::of([call(198_000)]).last().policy.mode, Mode::Enforce, "with no policy listed");
     assert_eq!(
         (observed.recommendations, observed.policy.revision),
         (plain.recommendations, plain.policy.revision.clone())
