@@ -33,3 +33,5 @@ pub const CHUNKS: usize = 4096;
 pub const TOOLS: usize = 250;
 /// The chunk ids in one recommendation, as JSON.
 pub const ADVISED_ID_BYTES: usize = 32 << 10;
+/// The same when it isn't a trigger, since every report repeats it for as long as it holds.
+pub const REPEATED_ID_BYTES: usize = 512;

@@ -165,6 +165,9 @@ pub struct Recommendation {
     pub chunk_ids: Option<Arc<[String]>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
+    /// How many more ids `evict` or `chunk_ids` would have if this were a trigger.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chunks_left_out: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

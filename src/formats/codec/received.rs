@@ -72,6 +72,7 @@ pub struct Advice {
     pub attempt: u32,
     pub expires_at: Timestamp,
     pub reason: String,
+    pub chunks_left_out: Option<u32>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -110,8 +110,8 @@ function advice({ recommendations, session, error }) {
       h("h3", badge(advice.priority), " ", sentence(advice.action)),
       h("p", advice.reason),
       h("small", details.filter(Boolean).join(" · ")),
-      chunks("Chunks to drop", advice.evict),
-      chunks("Chunks it concerns", advice.chunk_ids),
+      chunks("Chunks to drop", advice.evict, advice.chunks_left_out),
+      chunks("Chunks it concerns", advice.chunk_ids, advice.chunks_left_out),
     );
   };
   return [
@@ -120,7 +120,7 @@ function advice({ recommendations, session, error }) {
   ];
 }
 
-function chunks(title, ids) {
+function chunks(title, ids, leftOut) {
   if (!ids?.length) return null;
   const codes = (some) => some.map((id) => [h("code", id), " "]);
   const rest = ids.slice(CHUNKS_SHOWN);
@@ -129,6 +129,7 @@ function chunks(title, ids) {
     `${title}: `,
     codes(ids.slice(0, CHUNKS_SHOWN)),
     rest.length > 0 && h("details", h("summary", `${number(rest.length)} more`), codes(rest)),
+    leftOut > 0 && h("small", `A trigger would name ${number(leftOut)} more.`),
   );
 }
 

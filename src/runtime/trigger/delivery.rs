@@ -147,6 +147,8 @@ impl Delivery {
         self.deadline = self.deadline.max(deadline(advice));
         if !(self.doubtful || is_under_way)
             && advice.attempt == self.advice().attempt
+            // Only the trigger has the whole of a long list.
+            && advice.chunks_left_out.is_none()
             && let Ok(latest) = report.with_only(position)
         {
             self.report = latest;

@@ -244,6 +244,15 @@ fn advice_waits_while_it_is_not_listed_and_goes_out_with_the_latest_figures() {
 }
 
 #[test]
+fn advice_that_waited_still_names_all_of_its_chunks() {
+    let mut scene = Scene::new(rules());
+    scene.happen((0..100).map(|n| chunk(&format!("{n:040}"), 1500))).happen([full("a"), full("a")]);
+    assert!(scene.run.last().recommendations[0].chunks_left_out.is_some());
+    let advice = body(&scene.answer(Ok(()))).recommendations.remove(0);
+    assert!(advice.chunks_left_out.is_none() && advice.evict.unwrap().len() > 20);
+}
+
+#[test]
 fn filters_choose_the_triggers_and_a_call_holds_only_its_own() {
     let foreign = chunk("old", 50_000).with(json!({"task_id": "other"}));
     let events = [event("task_started").with(json!({"task_id": "t"})), foreign, call(LARGE)];

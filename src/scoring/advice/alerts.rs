@@ -38,6 +38,12 @@ pub struct Listed {
     pub expires_at: Timestamp,
 }
 
+impl Listed {
+    pub fn signal(&self) -> Signal {
+        self.finding.signal
+    }
+}
+
 pub fn id(session: &str, raised: u32, signal: Signal) -> String {
     format!("{session}-{raised}-{signal}")
 }

@@ -127,6 +127,7 @@ impl Evidence<'_> {
                 evict: chunks.clone().filter(|_| drops),
                 chunk_ids: chunks.filter(|_| !drops),
                 tool: remedy.tool.clone(),
+                chunks_left_out: (remedy.left_out > 0).then_some(remedy.left_out),
             });
         }
         advice.sort_by_key(|advice| Reverse(advice.priority));

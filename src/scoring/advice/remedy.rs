@@ -24,6 +24,9 @@ pub struct Remedy {
     pub target: Option<Tokens>,
     pub tool: Option<String>,
     key: CacheKey,
+    /// The ids cut from the end of `chunks` since the trigger, which had them all.
+    #[serde(default)]
+    pub left_out: u32,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -66,13 +69,18 @@ impl Remedy {
         remedies: &'a mut Tracked<Vec<Self>>,
         evidence: &Evidence,
         finding: &Finding,
-        afresh: bool,
+        is_trigger: bool,
         work_out: fn(&Evidence, &Finding) -> Self,
     ) -> &'a Self {
         let now = CacheKey::of(evidence, finding);
         let usable = |remedy: &Self| remedy.signal == finding.signal && remedy.key.gain_holds(now);
-        let remedy = match remedies.iter().position(usable).filter(|_| !afresh) {
-            Some(position) if remedies[position].key.list_holds(now) => return &remedies[position],
+        let mut remedy = match remedies.iter().position(usable).filter(|_| !is_trigger) {
+            Some(position) if remedies[position].key.list_holds(now) => {
+                if remedies[position].is_too_long_to_repeat() {
+                    remedies.edit()[position].shorten();
+                }
+                return &remedies[position];
+            }
             Some(position) if evidence.context.chunks.iter().len() > MANY_CHUNKS => {
                 let Self { gain, key: CacheKey { score, .. }, .. } = remedies[position];
                 let listed = work_out(evidence, &Finding { known_gain: Some(gain), ..*finding });
@@ -80,10 +88,24 @@ impl Remedy {
             }
             _ => work_out(evidence, finding),
         };
+        if !is_trigger && remedy.is_too_long_to_repeat() {
+            remedy.shorten();
+        }
         let remedies = remedies.edit();
         remedies.retain(|remedy| remedy.signal != finding.signal);
         remedies.push(remedy);
         &remedies[remedies.len() - 1]
+    }
+
+    fn is_too_long_to_repeat(&self) -> bool {
+        !self.chunks.iter().map(String::as_str).all(fits_in(limits::REPEATED_ID_BYTES))
+    }
+
+    fn shorten(&mut self) {
+        let mut fits = fits_in(limits::REPEATED_ID_BYTES);
+        let kept = self.chunks.iter().take_while(|id| fits(id)).count();
+        self.left_out += (self.chunks.len() - kept) as u32;
+        self.chunks = self.chunks[..kept].into();
     }
 
     /// A remedy that is tried out: `act` does to a copy of the context what the advice asks for.
@@ -133,19 +155,31 @@ impl Remedy {
         let key = CacheKey::of(evidence, finding);
         let gain =
             finding.known_gain.unwrap_or_else(|| round(after(&chunks).score() - key.score, 1).max(0.0));
-        Self { signal: finding.signal, gain, chunks: chunks.into(), target: None, tool: None, key }
+        Self {
+            signal: finding.signal,
+            gain,
+            chunks: chunks.into(),
+            target: None,
+            tool: None,
+            key,
+            left_out: 0,
+        }
     }
 }
 
 /// The first ids, as many as keep a report well under a broker's limit.
 fn ids_that_fit<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<String> {
+    let mut fits = fits_in(limits::ADVISED_ID_BYTES);
+    chunks.into_iter().take_while(|chunk| fits(&chunk.id)).map(|chunk| chunk.id.clone()).collect()
+}
+
+/// A test of whether the ids that it has been given so far make a JSON list of at most `limit` bytes.
+fn fits_in(limit: usize) -> impl FnMut(&str) -> bool {
     // JSON spells a character that it escapes in at most six bytes.
     let json_bytes = |byte: u8| if byte < b' ' || byte == b'"' || byte == b'\\' { 6 } else { 1 };
     let mut bytes = 0;
-    let fitting = chunks.into_iter().take_while(|chunk| {
-        bytes += chunk.id.bytes().map(json_bytes).sum::<usize>();
-        bytes += r#""","#.len();
-        bytes <= limits::ADVISED_ID_BYTES
-    });
-    fitting.map(|chunk| chunk.id.clone()).collect()
+    move |id| {
+        bytes += id.bytes().map(json_bytes).sum::<usize>() + r#""","#.len();
+        bytes <= limit
+    }
 }

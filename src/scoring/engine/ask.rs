@@ -9,7 +9,7 @@ use super::session::Session;
 use super::state::SessionKey;
 use super::{Applied, Engine, Refusal, Rules};
 use crate::domain::event::{Cause, Event};
-use crate::domain::report::{Report, Signal};
+use crate::domain::report::{Recommendation, Report, Signal};
 use crate::scoring::advice::Evidence;
 use crate::scoring::health::Health;
 
@@ -56,11 +56,16 @@ impl Engine {
             (_, None) => return Advice::NoSession,
             (Ok(applied), Some(session)) => (applied, session),
         };
+        let signals = session.reporting.asks.answer(fingerprint);
+        let is_cut = |advice: &Recommendation| signals & bit(advice.signal) != 0 && advice.chunks_left_out.is_some();
         let mut report = match applied {
             Applied::Reported(report) => report.clone(),
-            Applied::Quietly | Applied::Ignored => session.preview(last.body.cause(), &self.rules),
+            Applied::Quietly | Applied::Ignored => session.preview(last.body.cause(), signals, &self.rules),
         };
-        let signals = session.reporting.asks.answer(fingerprint);
+        // To this caller they are triggers, and a trigger names all of its chunks.
+        if report.recommendations.iter().any(is_cut) {
+            report.recommendations = session.preview(report.cause, signals, &self.rules).recommendations;
+        }
         report
             .recommendations
             .iter_mut()
@@ -73,18 +78,22 @@ impl Engine {
 }
 
 impl Session {
-    /// The session as it is now, under the number of its latest report.
-    fn preview(&mut self, cause: Cause, rules: &Rules) -> Box<Report> {
+    /// The session as it is now, under the number of its latest report, with `signals` as triggers.
+    fn preview(&mut self, cause: Cause, signals: u32, rules: &Rules) -> Box<Report> {
+        // Set aside, since copying them would take longer the longer the session.
+        let pages = self.reporting.seen.pages.take();
         let saved = self.reporting.clone();
         let params = rules.params(&self.context);
         let health = Health::of(&self.context, params);
         let evidence = Evidence { context: &self.context, health: &health, params, alerts: &saved.alerts };
         let findings = if saved.ended { Vec::new() } else { evidence.findings() };
         let (now, triggers) = (self.context.now(), &params.scoring.triggers);
-        let listed = saved.alerts.clone().update(findings, now, saved.sequence + 1, false, triggers);
+        let mut listed = saved.alerts.clone().update(findings, now, saved.sequence + 1, false, triggers);
+        listed.iter_mut().for_each(|advice| advice.trigger |= signals & bit(advice.signal()) != 0);
         let recommendations = evidence.recommend(&listed, &mut self.remedies.clone(), &self.id());
         let report = self.report(cause, &health, params, rules);
         self.reporting = saved;
+        self.reporting.seen.pages = pages;
         let sequence = self.reporting.sequence;
         Box::new(Report {
             report_id: format!("{}-{sequence}", self.id()),

@@ -92,7 +92,7 @@ fn a_long_session_keeps_its_horizon_and_window_through_restarts_in_few_bytes() {
 }
 
 #[test]
-fn an_agent_with_200_full_chunks_takes_at_most_72_kib() {
+fn an_agent_with_200_full_chunks_takes_at_most_68_kib() {
     let result = |n: usize| {
         let arguments = json!({"file_path": format!("src/module_{n}.rs"), "pattern": source_code(n + 500)});
         let fields = json!({"call_id": format!("toolu_{n:030}"), "event_id": n, "arguments": arguments, "result_tokens": 1000});
@@ -103,9 +103,9 @@ fn an_agent_with_200_full_chunks_takes_at_most_72_kib() {
     };
     let mut run = Run::of([task("t").with(json!({"description": source_code(0), "stage_id": "s"}))])
         .then((1..=200).flat_map(result));
-    assert!(run.last().recommendations[0].evict.as_ref().unwrap().len() >= 100);
+    assert!(run.triggers().last().unwrap().evict.as_ref().unwrap().len() >= 90);
     let bytes = Store::default().save(&mut run);
-    assert!((40 << 10..72 << 10).contains(&bytes), "{bytes}");
+    assert!((40 << 10..68 << 10).contains(&bytes), "{bytes}");
 }
 
 #[test]
@@ -117,6 +117,28 @@ fn the_bytes_written_for_an_event_do_not_grow_with_the_context() {
         store.save(&mut run.then([chunk("one more", 10)]))
     });
     assert!(large <= small + 16, "{small} {large}");
+}
+
+#[test]
+fn advice_that_is_ignored_is_repeated_in_few_bytes_and_triggers_in_full() {
+    let results = (0..1500).map(|n| output(&format!("toolu_{n:024}"), 120).with(at(0)));
+    let (mut store, mut run) = (Store::default(), Run::of(results).then([call(198_000).with(at(1))]));
+    let listed = |report: &Report| {
+        let advice = &report.recommendations[0];
+        (advice.trigger, advice.evict.clone().unwrap(), advice.chunks_left_out.unwrap_or(0) as usize)
+    };
+    let (_, all, _) = listed(run.last());
+    assert!(all.len() > 500);
+    store.save(&mut run);
+
+    run = run.then([call(198_000).with(at(2))]);
+    let (trigger, first, left_out) = listed(run.last());
+    assert!(!trigger && !first.is_empty() && all.starts_with(&first) && first.len() + left_out == all.len());
+    run = run.then([output("one more", 10).with(at(3)), call(198_010).with(at(4))]);
+    assert!(Encoding::Json.report(run.last()).len() < 3000 && store.save(&mut run) < 3000);
+
+    let (trigger, again, left_out) = listed(run.then([call(198_020).with(at(400))]).last());
+    assert!(trigger && again.len() >= all.len() && left_out == 0);
 }
 
 #[test]
