@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::input::{Inputs, Place, Reading};
 use crate::config::Config;
-use crate::domain::event::Event;
+use crate::domain::event::{Body, Event, LlmCall};
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::transcripts::FIXED_TIME;
-use crate::http::hub::HuggingFace;
+use crate::http::hub::Hub;
 use crate::scoring::engine::{Applied, Engine, Rules};
 
 const UNSTORED: usize = 100_000;
@@ -18,6 +18,7 @@ const UNSTORED: usize = 100_000;
 pub struct Offline {
     pub engine: Engine,
     rules: Arc<Rules>,
+    hub: Option<Hub>,
     /// An event with no time arrives just as the one before it did.
     now: Timestamp,
 }
@@ -25,10 +26,14 @@ pub struct Offline {
 impl Offline {
     pub fn new(config: &Config, inputs: &Inputs) -> Result<Self> {
         let mut rules = config.rules()?;
-        rules.models.hub = HuggingFace::from_environment(true);
         rules.models.window_flag = inputs.window();
         let rules = Arc::new(rules);
-        Ok(Self { engine: Engine::new(Arc::clone(&rules)), rules, now: FIXED_TIME })
+        Ok(Self {
+            engine: Engine::new(Arc::clone(&rules)),
+            rules,
+            hub: Hub::new(config.hub.look_up),
+            now: FIXED_TIME,
+        })
     }
 
     pub fn forget(&mut self) {
@@ -37,6 +42,11 @@ impl Offline {
 
     pub fn score(&mut self, event: &Event, place: Place, reading: &Reading) -> Option<Report> {
         self.now = event.timestamp.unwrap_or(self.now);
+        if let (Some(hub), Body::LlmCall(LlmCall { model: Some(name), context_window: None, .. })) =
+            (&self.hub, &event.body)
+        {
+            hub.look_up(name, &self.rules.models);
+        }
         if self.engine.unstored() > UNSTORED {
             self.engine.take_changes();
         }

@@ -34,6 +34,7 @@ pub struct Config {
     pub clickhouse: ClickHouse,
     pub standalone: Standalone,
     pub history: History,
+    pub hub: Hub,
     pub limits: Limits,
     pub log: Log,
     pub metrics: Metrics,
@@ -125,6 +126,21 @@ pub struct Standalone {
 pub struct History {
     pub retention_days: NonZeroU32,
     pub summary_retention_days: NonZeroU32,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hub {
+    pub look_up: LookUp,
+}
+
+/// Which models' names may be sent to the hub.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LookUp {
+    Public,
+    All,
+    None,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]

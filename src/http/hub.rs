@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 use std::io::Read;
-use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
+use serde::Deserialize;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
+use crate::config::LookUp;
 use crate::domain::units::Tokens;
-use crate::scoring::models::Hub;
+use crate::scoring::engine::Rules;
+use crate::scoring::models::Models;
 
 const WINDOW_KEYS: &[&str] =
     &["max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length"];
@@ -25,63 +28,79 @@ const RETRY_AFTER: Duration = Duration::from_secs(600);
 const QUEUED: usize = 64;
 const CACHED: usize = 10_000;
 
-pub struct HuggingFace {
-    answers: Arc<Answers>,
-    requests: SyncSender<(String, SyncSender<()>)>,
-    waits: bool,
+pub struct Hub {
+    access: Access,
+    scope: LookUp,
+    /// Held during a request, so that there is one at a time.
+    asked: Mutex<Asked>,
+    queue: Semaphore,
 }
 
-/// For each repository: its window if we have it, and when we asked.
 #[derive(Default)]
-struct Answers(Mutex<HashMap<String, (Option<Tokens>, Instant)>>);
-
-impl Answers {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, (Option<Tokens>, Instant)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+struct Asked {
+    /// For each repository: its window if we have it, and when we asked.
+    answers: HashMap<String, (Option<Tokens>, Instant)>,
+    latest: Option<Instant>,
 }
 
-impl HuggingFace {
-    /// None if `HF_HUB_OFFLINE` is set. An offline command `waits` for answers; a daemon doesn't.
-    pub fn from_environment(waits: bool) -> Option<Arc<dyn Hub>> {
-        let access = Access::from_environment()?;
-        let (requests, queue) = sync_channel::<(String, SyncSender<()>)>(QUEUED);
-        let answers = Arc::<Answers>::default();
-        let hub = Self { answers: Arc::clone(&answers), requests, waits };
+impl Hub {
+    /// None if nothing may be looked up.
+    pub fn new(scope: LookUp) -> Option<Self> {
+        let access = Access::from_environment().filter(|_| scope != LookUp::None)?;
+        Some(Self { access, scope, asked: Mutex::default(), queue: Semaphore::new(QUEUED) })
+    }
+
+    /// Looks up, on a thread, the names that scoring under `rules` meets, for as long as they are in use.
+    pub fn serve(self, rules: &Arc<Rules>) {
+        let rules = Arc::downgrade(rules);
         thread::spawn(move || {
-            // Dropping `done` wakes whoever waits.
-            for (repo, done) in queue {
-                let fetched = fetch(&access, &repo);
-                let window = fetched
-                    .inspect_err(|error| tracing::warn!(repo, "no window from the model hub: {error:#}"));
-                answers.lock().insert(repo, (window.ok(), Instant::now()));
-                drop(done);
+            while let Some(rules) = rules.upgrade() {
+                rules.models.lookups.take_wanted().iter().for_each(|name| self.look_up(name, &rules.models));
                 thread::sleep(BETWEEN_REQUESTS);
             }
         });
-        Some(Arc::new(hub))
     }
-}
 
-impl Hub for HuggingFace {
-    fn window(&self, name: &str) -> Option<Tokens> {
-        let repo = repository(name)?;
-        let mut answers = self.answers.lock();
+    /// Gives `models` the window of `name`, if they lack it and the hub has it. Blocks meanwhile.
+    pub fn look_up(&self, name: &str, models: &Models) {
+        let allowed = |repo: &&str| self.scope == LookUp::All || has_public_publisher(repo);
+        let repo = repository(name).filter(allowed).filter(|_| models.lacks_window(name));
+        if let Some(window) = repo.and_then(|repo| self.window(repo)) {
+            models.lookups.insert(name, window);
+        }
+    }
+
+    fn window(&self, repo: &str) -> Option<Tokens> {
+        // With the queue full, a later call asks again.
+        let _place = self.queue.try_acquire().ok()?;
+        let Asked { answers, latest } = &mut *self.asked.lock().unwrap_or_else(PoisonError::into_inner);
         match answers.get(repo) {
             Some((window, asked)) if window.is_some() || asked.elapsed() < RETRY_AFTER => return *window,
             _ if answers.len() >= CACHED => answers.clear(),
             _ => {}
         }
-        let (done, finished) = sync_channel(0);
-        // With the queue full, a later call asks again.
-        self.requests.try_send((repo.to_owned(), done)).ok()?;
-        answers.insert(repo.to_owned(), (None, Instant::now()));
-        drop(answers);
-        if self.waits {
-            _ = finished.recv();
-        }
-        self.answers.lock().get(repo)?.0
+        thread::sleep(
+            latest.map_or(Duration::ZERO, |latest| BETWEEN_REQUESTS.saturating_sub(latest.elapsed())),
+        );
+        let window = fetch(&self.access, repo)
+            .inspect_err(|error| tracing::warn!(repo, "no window from the model hub: {error:#}"))
+            .ok();
+        answers.insert(repo.to_owned(), (window, *latest.insert(Instant::now())));
+        window
     }
+}
+
+fn has_public_publisher(repo: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Table {
+        publishers: Vec<String>,
+    }
+    static TABLE: LazyLock<Table> = LazyLock::new(|| {
+        toml::from_str(include_str!("../../config/publishers.toml"))
+            .expect("the table of publishers is valid")
+    });
+    let owner = repo.split('/').next().unwrap_or_default();
+    TABLE.publishers.iter().any(|publisher| publisher.eq_ignore_ascii_case(owner))
 }
 
 /// `owner/name`, if that is all there is. Nothing else from an event may reach a URL.
@@ -127,9 +146,11 @@ impl Access {
 }
 
 fn fetch(access: &Access, repo: &str) -> Result<Tokens> {
-    let body = access.open(repo, "config.json", TIMEOUT)?.take(CONFIG_BYTES);
-    let config: Value =
-        serde_json::from_reader(std::io::BufReader::new(body)).context("config.json isn't JSON")?;
+    let mut text = String::new();
+    access.open(repo, "config.json", TIMEOUT)?.take(CONFIG_BYTES).read_to_string(&mut text)?;
+    // Python writes these though JSON lacks them. No string is read, so replacing them in one does no harm.
+    let text = ["-Infinity", "Infinity", "NaN"].iter().fold(text, |text, word| text.replace(word, "null"));
+    let config: Value = serde_json::from_str(&text).context("config.json isn't JSON")?;
     // In a multimodal model, the top level may describe the vision part.
     let mut places = [&config["text_config"], &config["llm_config"], &config].into_iter();
     let window = places.find_map(|place| WINDOW_KEYS.iter().find_map(|key| place[key].as_u64()));

@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::domain::report::Report;
 use crate::formats::codec::Encoding;
 use crate::http::api::{self, Access, Budget, Services};
-use crate::http::hub::HuggingFace;
+use crate::http::hub::Hub;
 use crate::http::ingest::Ingest;
 use crate::http::mcp::{Reports, Tools};
 use crate::http::server::Server;
@@ -92,12 +92,14 @@ impl Daemon {
         };
         stop_on_signals(&daemon.stop)?;
 
-        let mut rules = config.rules()?;
-        rules.models.hub = HuggingFace::from_environment(false);
+        let rules = Arc::new(config.rules()?);
+        if let Some(hub) = Hub::new(config.hub.look_up) {
+            hub.serve(&rules);
+        }
         daemon.stats.set_label_sets(Arc::clone(&rules.sources));
         match Cluster::new(&config.kafka) {
-            Some(cluster) => daemon.start_on_kafka(config, &cluster, roles, rules.into())?,
-            None => daemon.start_standalone(config, roles, rules.into())?,
+            Some(cluster) => daemon.start_on_kafka(config, &cluster, roles, rules)?,
+            None => daemon.start_standalone(config, roles, rules)?,
         }
 
         let store = Store::of(config)?;

@@ -1,17 +1,21 @@
 //! Windows from a model hub, here a server on loopback.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 fn hub() -> Mock {
     Mock::new(|path| match path.strip_suffix("/resolve/main/config.json")? {
-        "/acme/plain" => Some(r#"{"max_position_embeddings": 32768}"#),
-        "/acme/vision" => {
+        "/Qwen/plain" => Some(r#"{"max_position_embeddings": 32768}"#),
+        "/Qwen/vision" => {
             Some(r#"{"max_position_embeddings": 1024, "text_config": {"max_position_embeddings": 131072}}"#)
         }
-        "/acme/absurd" => Some(r#"{"n_positions": 1000000000000}"#),
-        "/acme/html" => Some("<html>"),
+        "/Qwen/absurd" => Some(r#"{"n_positions": 1000000000000}"#),
+        "/Qwen/python" => Some(r#"{"limit": [-Infinity, Infinity], "scale": NaN, "max_seq_len": 4096}"#),
+        "/acme/private" => Some(r#"{"max_position_embeddings": 8192}"#),
+        "/Qwen/html" => Some("<html>"),
         _ => None,
     })
 }
@@ -21,7 +25,10 @@ fn call(model: &str) -> Value {
 }
 
 fn windows(hub: &Mock, offline: &str, models: &[&str]) -> Value {
-    let mut replay = rotwatch();
+    windows_from(rotwatch(), hub, offline, models)
+}
+
+fn windows_from(mut replay: Command, hub: &Mock, offline: &str, models: &[&str]) -> Value {
     replay.args(["replay", "-", "--format", "json"]).envs([
         ("HF_ENDPOINT", &*hub.url),
         ("HF_TOKEN", "hf_test"),
@@ -45,13 +52,13 @@ fn windows(hub: &Mock, offline: &str, models: &[&str]) -> Value {
 fn a_repository_s_window_is_fetched_once_whether_or_not_that_works() {
     let hub = hub();
     let models = [
-        "acme/plain",
-        "acme/vision",
-        "acme/absurd",
-        "acme/html",
-        "acme/gone",
-        "huggingface/acme/plain",
-        "acme/gone",
+        "Qwen/plain",
+        "Qwen/vision",
+        "Qwen/absurd",
+        "Qwen/html",
+        "Qwen/gone",
+        "huggingface/Qwen/plain",
+        "Qwen/gone",
     ];
     let assumed = "128000 assumed";
     assert_eq!(
@@ -65,12 +72,26 @@ fn a_repository_s_window_is_fetched_once_whether_or_not_that_works() {
 #[test]
 fn the_hub_is_not_asked_when_offline_or_for_listed_and_malformed_names() {
     let hub = hub();
-    assert_eq!(windows(&hub, "1", &["acme/plain"]), json!(["128000 assumed"]));
+    assert_eq!(windows(&hub, "1", &["Qwen/plain"]), json!(["128000 assumed"]));
     assert_eq!(
-        windows(&hub, "", &["openai/o3", "acme/../plain"]),
+        windows(&hub, "", &["openai/o3", "Qwen/../plain"]),
         json!(["200000 catalog", "128000 assumed"])
     );
     assert_eq!(hub.requests().len(), 0);
+}
+
+#[test]
+fn only_public_publishers_names_leave_unless_the_setting_says_otherwise() {
+    let (hub, models) = (hub(), ["acme/private", "Qwen/python"]);
+    let under = |scope| {
+        let mut replay = rotwatch();
+        replay.env("ROTWATCH_HUB__LOOK_UP", scope);
+        windows_from(replay, &hub, "0", &models)
+    };
+    assert_eq!(under("none"), json!(["128000 assumed", "128000 assumed"]));
+    assert_eq!(windows(&hub, "0", &models), json!(["128000 assumed", "4096 hub"]));
+    assert_eq!(hub.requests().len(), 1);
+    assert_eq!(under("all"), json!(["8192 hub", "4096 hub"]));
 }
 
 #[test]
@@ -85,7 +106,7 @@ fn the_daemon_scores_without_waiting_and_keeps_the_answer_in_state() {
         )
     };
     let next_window = |daemon: &Daemon| {
-        daemon.post("/v1/events", call("acme/plain").to_string());
+        daemon.post("/v1/events", call("Qwen/plain").to_string());
         let database = rusqlite::Connection::open(home.path().join("rotwatch.db")).unwrap();
         database
             .query_row("SELECT context_window FROM reports ORDER BY sequence DESC", [], |row| {

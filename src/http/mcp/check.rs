@@ -83,7 +83,6 @@ const SIZE_ADVICE: [(f64, Action, Priority, u8, &str); 4] = [
     ),
 ];
 
-/// Blocks while a model hub is asked.
 pub fn check(rules: &Rules, model: Option<String>, tokens: Tokens, tool_calls: u32, minutes: u32) -> Checkup {
     // The call has no size, so that a guess beyond the window isn't taken to disprove the window.
     let clues = rules.models.update(&ModelClues::default(), &LlmCall { model, ..LlmCall::default() });

@@ -20,9 +20,9 @@ use serde_json::json;
 
 pub use reports::Reports;
 
-use crate::config::Config;
+use crate::config::{Config, LookUp};
 use crate::domain::units::{Tokens, round};
-use crate::http::hub::HuggingFace;
+use crate::http::hub::Hub;
 use crate::observe::clock;
 use crate::scoring::engine::Rules;
 use crate::store::{Call, CallLog, Store};
@@ -37,6 +37,7 @@ type Reply = Result<String, String>;
 pub struct Tools {
     rules: Arc<Rules>,
     store: Store,
+    hub: Option<Arc<Hub>>,
     calls: CallLog,
     reports: Arc<Reports>,
     log: Option<Arc<File>>,
@@ -45,10 +46,18 @@ pub struct Tools {
 impl Tools {
     /// Calls are recorded in `store`.
     pub fn new(config: &Config, store: Store, reports: Reports) -> Result<Self> {
-        let mut rules = config.rules()?;
-        rules.models.hub = HuggingFace::from_environment(true);
+        let rules = config.rules()?;
+        // A caller of `check_my_health` asks about the name that it gives, whoever published it.
+        let hub = Hub::new(if config.hub.look_up == LookUp::None { LookUp::None } else { LookUp::All });
         let calls = CallLog::start(store.clone());
-        Ok(Self { rules: rules.into(), store, calls, reports: reports.into(), log: None })
+        Ok(Self {
+            rules: rules.into(),
+            hub: hub.map(Arc::new),
+            store,
+            calls,
+            reports: reports.into(),
+            log: None,
+        })
     }
 
     /// Also writes a line of JSON to `log` for each call.
@@ -103,8 +112,11 @@ impl Tools {
         let (model, tokens) = (given.model.map(|name| name.0), given.token_count.0);
         let [tool_calls, minutes] =
             [given.tool_calls_count, given.session_duration_minutes].map(|n| n.map_or(0, |n| n.0 as u32));
-        let name = model.clone();
+        let (name, hub) = (model.clone(), self.hub.clone());
         let checkup = tokio::task::spawn_blocking(move || {
+            if let (Some(hub), Some(name)) = (hub, &name) {
+                hub.look_up(name, &rules.models);
+            }
             check::check(&rules, name, Tokens(tokens), tool_calls, minutes)
         });
         let checkup = checkup.await.map_err(|error| error.to_string())?;

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod limit;
+mod lookups;
 mod name;
 pub mod prices;
 
@@ -21,18 +22,13 @@ use crate::scoring::settings::{Share, UnknownModel};
 use catalog::{Catalog, Profile};
 pub use limit::Lesson;
 use limit::LimitClues;
+use lookups::Lookups;
 use prices::Prices;
 
 /// Bounds the memory that a flood of made-up names can take.
 const REMEMBERED_NAMES: usize = 4096;
 /// A curve still holds for a window this much larger than the round figure it was drawn for.
 const CURVE_SLACK: f64 = 1.1;
-
-/// A source of windows outside the stream. Its answers are recorded in each session's state.
-pub trait Hub: Send + Sync {
-    /// Called while scoring, so a daemon's hub answers from what it already has.
-    fn window(&self, repo: &str) -> Option<Tokens>;
-}
 
 /// A `[[model]]` in the configuration.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -146,7 +142,7 @@ pub struct Models {
     custom: Vec<CustomModel>,
     unknown: UnknownModel,
     known: Mutex<HashMap<String, Known>>,
-    pub hub: Option<Arc<dyn Hub>>,
+    pub lookups: Lookups,
     pub window_flag: Option<Tokens>,
 }
 
@@ -160,7 +156,14 @@ impl Models {
     pub fn new(custom: Vec<CustomModel>, unknown: UnknownModel, newer: Option<&str>) -> Result<Self, String> {
         let catalog = Catalog::with(newer).map_err(|why| format!("scoring.catalog is {why}"))?;
         custom.iter().try_for_each(|model| model.check(&catalog))?;
-        Ok(Self { catalog, custom, unknown, known: Mutex::default(), hub: None, window_flag: None })
+        Ok(Self {
+            catalog,
+            custom,
+            unknown,
+            known: Mutex::default(),
+            lookups: Lookups::default(),
+            window_flag: None,
+        })
     }
 
     /// The list prices of a model, or of the one that it is `same_as`.
@@ -191,10 +194,9 @@ impl Models {
             refused.trust(named);
             clues = Cow::Owned(refused);
         }
-        if let (Some(hub), Some(name), None) = (&self.hub, &clues.name, clues.hub_window)
+        if let (Some(name), None) = (&clues.name, clues.hub_window)
             && self.resolve(&clues, None).source == WindowSource::Assumed
-            && self.know(name).listing.is_none()
-            && let Some(window) = hub.window(name)
+            && let Some(window) = self.lookups.window(name)
         {
             clues = Cow::Owned(ModelClues { hub_window: Some(window), ..clues.unresolved() });
         }
@@ -232,6 +234,12 @@ impl Models {
             }
         }
         (clues.limit != old.limit || clues.disproof != old.disproof).then_some(clues)
+    }
+
+    /// Whether only a look-up could give this name a window.
+    pub fn lacks_window(&self, name: &str) -> bool {
+        let Known { custom, listing, .. } = self.know(name);
+        self.window_flag.is_none() && custom.is_none() && listing.is_none()
     }
 
     pub fn resolve(&self, clues: &ModelClues, budget: Option<Tokens>) -> Model {
