@@ -146,7 +146,8 @@ pub enum LookUp {
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
-    pub agents: NonZeroUsize,
+    pub memory_mb: Option<NonZeroUsize>,
+    pub agents: Option<NonZeroUsize>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -212,11 +212,11 @@ impl Daemon {
         rules: Arc<Rules>,
     ) {
         let (workers, schemas) = (config.kafka.workers.get(), Registry::schemas(registry));
+        let limit_per_worker = super::memory::session_limit(&config.limits).shared_by(workers.into());
         for number in 0..workers {
             let (name, stop) = (format!("{}.{number}", self.instance), self.stop.clone());
             let heartbeat = self.stats.heartbeat(format!("score.{number}"), true);
             let (cluster, rules, stats) = (cluster.clone(), Arc::clone(&rules), Arc::clone(&self.stats));
-            let sessions_per_worker = config.limits.agents.get().div_ceil(workers.into());
             let (registry, schemas) = (registry.cloned(), schemas.clone());
             // Transaction calls and rebalances block, so each worker has a thread.
             self.roles.spawn_blocking(move || {
@@ -236,7 +236,7 @@ impl Daemon {
                     group: cluster.name(Broker::GROUP),
                     partitions,
                     commit_ms: cluster.settings.commit_ms,
-                    sessions_per_worker,
+                    sessions_per_worker: limit_per_worker.sessions,
                     skip_expired_events: cluster.settings.skip_expired_events,
                 };
                 let broker = Broker::connect(&cluster, &name, Arc::clone(&heartbeat))?;

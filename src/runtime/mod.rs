@@ -5,6 +5,7 @@ pub mod daemon;
 pub mod embeddings;
 pub mod follow;
 pub mod history;
+mod memory;
 pub mod sent_log;
 pub mod standalone;
 pub mod trigger;

@@ -1,5 +1,6 @@
 //! The runtime with no servers: the same engine, with a SQLite transaction in place of Kafka's.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -10,11 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::domain::report::Report;
+use crate::domain::units::Timestamp;
 use crate::formats::otlp::Linker;
 use crate::http::ingest::{Batch, Inbox, Refusals, Request};
 use crate::observe::clock;
 use crate::observe::{Condition, Counter, Heartbeat, PendingCounts, Stats};
-use crate::scoring::engine::{Engine, Rules, StateRecord};
+use crate::scoring::engine::{Advice, Engine, Load, Refusal, Room, Rules, StateRecord};
 use crate::store::STATS_INTERVAL;
 use crate::store::sqlite::Database;
 
@@ -23,7 +25,19 @@ const TICK: Duration = Duration::from_millis(200);
 const REQUESTS_AT_ONCE: usize = 256;
 const EXPIRED_AT_ONCE: usize = 20_000;
 
+/// By the number of the batch, and the event's position in it.
+type Panics = BTreeMap<(usize, usize), Refusal>;
+
+struct Scored {
+    reports: Vec<Report>,
+    refusals: Vec<Refusals>,
+    /// One for each batch that asked for advice.
+    answers: Vec<Advice>,
+    counts: PendingCounts,
+}
+
 pub struct Standalone {
+    limit: Load,
     config: Config,
     rules: Arc<Rules>,
     engine: Engine,
@@ -52,6 +66,7 @@ impl Standalone {
         heartbeat.beat(Condition::Working);
         Ok((
             Self {
+                limit: super::memory::session_limit(&config.limits),
                 config: config.clone(),
                 rules,
                 engine,
@@ -114,27 +129,20 @@ impl Standalone {
     }
 
     /// One transaction. Returns each batch's refusals.
-    fn score(&mut self, batches: Vec<Batch>) -> Result<Vec<Refusals>> {
-        let (now, mut counts) = (clock::now(), PendingCounts::default());
-        let mut reports = self.engine.expire(now, EXPIRED_AT_ONCE);
-        let mut refusals = vec![Vec::new(); batches.len()];
-        let mut answers = Vec::new();
+    fn score(&mut self, mut batches: Vec<Batch>) -> Result<Vec<Refusals>> {
+        let now = clock::now();
         self.linker.expire(now.minus_seconds(self.rules.scoring.idle_seconds), EXPIRED_AT_ONCE);
-        for (Batch { events, spans, since, mut ask }, refused) in batches.into_iter().zip(&mut refusals) {
-            let count = events.len();
-            let linked = spans.into_iter().flat_map(|span| self.linker.link(span, now));
-            for (position, event) in events.into_iter().chain(linked).enumerate() {
-                let room = self.engine.session_count() < self.config.limits.agents.get();
-                let applied = self.engine.apply(&event, now, room);
-                if let Some((fingerprint, caller)) = ask.take_if(|_| position + 1 == count) {
-                    answers.push((caller, self.engine.advise(&event, &applied, fingerprint)));
-                }
-                match applied {
-                    Ok(applied) => reports.extend(counts.applied(applied, since)),
-                    Err(refusal) => refused.push((position, refusal.to_string())),
-                }
-            }
+        for Batch { events, spans, .. } in &mut batches {
+            events.extend(spans.drain(..).flat_map(|span| self.linker.link(span, now)));
         }
+        let mut panics = Panics::new();
+        let Scored { reports, refusals, answers, mut counts } = loop {
+            match self.apply(&batches, now, &mut panics) {
+                Some(scored) => break scored,
+                // The linker keeps its changes, since its events are already in the batches.
+                None => self.engine = restore(&self.database, &self.rules)?.0,
+            }
+        };
         let mut changes = self.engine.take_changes();
         self.linker.store_changes(|key, value| changes.push(StateRecord::new(key, value)));
         if !changes.is_empty() {
@@ -148,8 +156,42 @@ impl Standalone {
         }
         self.stats.commit(counts);
         self.engine.fleet_metrics.publish();
-        answers.into_iter().for_each(|(caller, advice)| _ = caller.send(advice));
+        let callers =
+            batches.into_iter().filter_map(|batch| Some(batch.ask?.1).filter(|_| !batch.events.is_empty()));
+        callers.zip(answers).for_each(|(caller, advice)| _ = caller.send(advice));
         Ok(refusals)
+    }
+
+    /// None if an event panicked the engine, which must then be restored. The next try refuses that event.
+    fn apply(&mut self, batches: &[Batch], now: Timestamp, panics: &mut Panics) -> Option<Scored> {
+        let (mut reports, mut counts) = (self.engine.expire(now, EXPIRED_AT_ONCE), PendingCounts::default());
+        let (mut refusals, mut answers) = (vec![Vec::new(); batches.len()], Vec::new());
+        for (number, (batch, refused)) in batches.iter().zip(&mut refusals).enumerate() {
+            for (position, event) in batch.events.iter().enumerate() {
+                let room = Room { used: self.engine.load(), limit: self.limit };
+                let applied = match panics.get(&(number, position)) {
+                    Some(panic) => Err(panic.clone()),
+                    None => match self.engine.admit(event, now, room) {
+                        Err(panic @ Refusal::Panicked(_)) => {
+                            tracing::error!(agent_id = event.agent_id, "{panic}");
+                            panics.insert((number, position), panic);
+                            return None;
+                        }
+                        applied => applied,
+                    },
+                };
+                if let Some((fingerprint, _)) =
+                    batch.ask.as_ref().filter(|_| position + 1 == batch.events.len())
+                {
+                    answers.push(self.engine.advise(event, &applied, *fingerprint));
+                }
+                match applied {
+                    Ok(applied) => reports.extend(counts.applied(applied, batch.since)),
+                    Err(refusal) => refused.push((position, refusal.to_string())),
+                }
+            }
+        }
+        Some(Scored { reports, refusals, answers, counts })
     }
 
     /// Returns whether the file could be written.
@@ -166,4 +208,40 @@ fn restore(database: &Database, rules: &Arc<Rules>) -> Result<(Engine, Linker)> 
     let mut engine = Engine::restore(Arc::clone(rules), records)?;
     engine.fleet_metrics.publish();
     Ok((engine, linker))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::formats::codec::decode_event;
+    use crate::scoring::engine::tests::{PANIC, Run, With, at, call, chunk, event, rules};
+
+    #[test]
+    fn an_event_that_panics_the_engine_is_refused_and_leaves_no_trace() {
+        let (home, mut config) = (tempfile::tempdir().unwrap(), Config::with("").unwrap());
+        config.standalone.path = home.path().join("rotwatch.db");
+        let (committed, mut feed) = broadcast::channel(16);
+        let (mut standalone, _inbox) = Standalone::open(&config, rules(""), Stats::new(), committed).unwrap();
+        let mut score = |events: &[Value]| {
+            let decoded = |event: &Value| decode_event(event.to_string().as_bytes()).unwrap();
+            let events = events.iter().map(decoded).collect();
+            standalone
+                .score(vec![Batch { events, spans: Vec::new(), since: clock::now(), ask: None }])
+                .unwrap()
+                .remove(0)
+        };
+        let harmful = event("compacted").with(json!({"trace_id": PANIC}));
+        let [first, second, harmful, third] = [call(9000), chunk("c", 500), harmful, call(9500)]
+            .map(|event| event.with(at(0)).with(json!({"agent_id": "a"})));
+
+        assert_eq!(score(std::slice::from_ref(&first)), []);
+        let [(1, cause)] = &score(&[second.clone(), harmful, third.clone()])[..] else {
+            panic!("one refusal")
+        };
+        assert!(cause.ends_with("an injected panic"), "{cause}");
+        let reports = std::iter::from_fn(|| feed.try_recv().ok()).map(Arc::unwrap_or_clone);
+        assert_eq!(Vec::from_iter(reports), Run::of([first, second, third]).reports);
+    }
 }

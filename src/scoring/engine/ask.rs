@@ -57,7 +57,8 @@ impl Engine {
             (Ok(applied), Some(session)) => (applied, session),
         };
         let signals = session.reporting.asks.answer(fingerprint);
-        let is_cut = |advice: &Recommendation| signals & bit(advice.signal) != 0 && advice.chunks_left_out.is_some();
+        let is_cut =
+            |advice: &Recommendation| signals & bit(advice.signal) != 0 && advice.chunks_left_out.is_some();
         let mut report = match applied {
             Applied::Reported(report) => report.clone(),
             Applied::Quietly | Applied::Ignored => session.preview(last.body.cause(), signals, &self.rules),

@@ -2,6 +2,7 @@
 //!
 //! Nothing from here up does I/O or reads a clock: time is an argument.
 
+mod admission;
 mod ask;
 mod judge;
 mod report;
@@ -18,6 +19,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
+pub use admission::{Load, Room};
 pub use ask::Advice;
 pub use rules::Rules;
 pub use state::{Restore, StateError, StateRecord};
@@ -50,13 +52,19 @@ pub enum Applied {
     Ignored,
 }
 
-/// An event that is well formed but past a limit. Nothing of it was applied.
-#[derive(Debug, PartialEq, thiserror::Error)]
+/// An event that is well formed, but can't be applied.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("labels: the session would have more than {} labels", limits::LABELS)]
     Labels,
     #[error("this instance has no room for another session: raise limits.agents, or add instances")]
     Full,
+    #[error(
+        "this instance's sessions fill their memory: raise its memory limit or limits.memory_mb, or add instances"
+    )]
+    Memory,
+    #[error("a bug in rotwatch stopped this event from being scored, and its session is as it was: {0}")]
+    Panicked(String),
 }
 
 impl Engine {
@@ -115,6 +123,8 @@ impl Engine {
         };
         let before = session.context.chunks.unstored();
         let applied = session.apply(event, arrival, &self.rules);
+        #[cfg(test)]
+        assert!(event.trace_id.as_deref() != Some(tests::PANIC), "an injected panic");
         if let Applied::Reported(report) = &applied {
             session.reporting.asks.note(report);
             self.fleet_metrics.count_triggers(report, session.status_for_metrics());

@@ -98,6 +98,17 @@ impl Pages {
         }
     }
 
+    /// Gives back the memory that only a session at work needs.
+    pub fn shrink(&mut self) {
+        self.index = HashSet::default();
+        self.ids.shrink_to_fit();
+    }
+
+    pub fn memory(&self) -> usize {
+        // A hash table has a byte beside each id, and leaves an eighth of its room empty.
+        size_of::<Self>() + self.ids.capacity() * size_of::<u64>() + self.index.capacity() * 11
+    }
+
     pub fn stored(&self) -> Range<u32> {
         self.stored.clone()
     }

@@ -1,4 +1,4 @@
-//! The live sessions. Most of a large fleet is between turns, and is kept packed.
+//! The sessions in memory. Most of a large fleet is between turns or has ended, and is kept packed.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -12,14 +12,27 @@ use crate::domain::units::Timestamp;
 
 /// A session is packed once this many others have been stored after it.
 pub const QUIET_STORES: usize = 4096;
+/// A chunk with a full sketch, and its part of the index.
+pub const CHUNK_MEMORY: usize = 1024;
+/// An open session's short lists.
+const LISTS_MEMORY: usize = 1024;
 
 #[derive(Default)]
 pub struct Sessions {
-    /// With the number of times that each is in `stored`.
-    open: HashMap<SessionKey, (Box<Session>, u16)>,
+    open: HashMap<SessionKey, Open>,
     packed: HashMap<SessionKey, Packed>,
     /// Oldest first.
     stored: VecDeque<SessionKey>,
+    /// The sum of each session's.
+    memory: usize,
+}
+
+struct Open {
+    session: Box<Session>,
+    /// How many times it is in `stored`.
+    stores: u16,
+    /// As of when it was opened or last stored.
+    memory: usize,
 }
 
 struct Packed {
@@ -29,53 +42,99 @@ struct Packed {
     pages: Option<Box<Pages>>,
 }
 
+impl Open {
+    fn new(session: Session) -> Self {
+        Self { memory: Self::estimate(&session), session: session.into(), stores: 0 }
+    }
+
+    fn estimate(session: &Session) -> usize {
+        let Session { context, remedies, reporting, .. } = session;
+        let names = postcard::experimental::serialized_size(&(&*context.identity, &**remedies));
+        // Each string also has a header, and is rounded up.
+        let names = 2 * names.expect("state types serialize");
+        let pages = reporting.seen.pages.as_deref().map_or(0, Pages::memory);
+        size_of::<Session>() + LISTS_MEMORY + names + pages + context.chunks.iter().len() * CHUNK_MEMORY
+    }
+}
+
+impl Packed {
+    fn memory(&self) -> usize {
+        // A hash table that has just grown is half empty.
+        2 * size_of::<(SessionKey, Self)>()
+            + self.bytes.len()
+            + self.pages.as_deref().map_or(0, Pages::memory)
+    }
+}
+
 impl Sessions {
     pub fn len(&self) -> usize {
         self.open.len() + self.packed.len()
     }
 
-    #[cfg(test)]
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    pub fn contains(&self, key: SessionKey) -> bool {
+        self.is_open(key) || self.packed.contains_key(&key)
+    }
+
     pub fn is_open(&self, key: SessionKey) -> bool {
         self.open.contains_key(&key)
     }
 
     pub fn get(&mut self, key: SessionKey) -> Option<&mut Session> {
-        let (session, _) = match self.open.entry(key) {
+        let open = match self.open.entry(key) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(place) => {
                 let packed = self.packed.remove(&key)?;
+                self.memory -= packed.memory();
                 let mut session = Session::unpack(key, &packed.bytes);
                 session.reporting.seen.pages = packed.pages;
-                place.insert((session.into(), 0))
+                let open = place.insert(Open::new(session));
+                self.memory += open.memory;
+                open
             }
         };
-        Some(session)
+        Some(&mut open.session)
     }
 
+    /// Takes a session that isn't here yet.
     pub fn insert(&mut self, session: Session) -> &mut Session {
-        &mut self.open.entry(session.key).insert_entry((session.into(), 0)).into_mut().0
+        let open = self.open.entry(session.key).insert_entry(Open::new(session)).into_mut();
+        self.memory += open.memory;
+        &mut open.session
     }
 
     pub fn remove(&mut self, key: SessionKey) -> Option<Box<Session>> {
         self.get(key)?;
-        Some(self.open.remove(&key)?.0)
+        let open = self.open.remove(&key)?;
+        self.memory -= open.memory;
+        Some(open.session)
     }
 
     pub fn arrived_at(&self, key: SessionKey) -> Option<Timestamp> {
-        let open = self.open.get(&key).map(|(session, _)| session.reporting.arrived_at);
+        let open = self.open.get(&key).map(|open| open.session.reporting.arrived_at);
         open.or_else(|| Some(self.packed.get(&key)?.arrived_at))
     }
 
-    /// Notes that a session's changes have been taken, and packs the one that has been quiet longest.
+    /// Notes that a session's changes have been taken. Packs it if it has ended, and otherwise the one
+    /// that has been quiet longest.
     pub fn note_stored(&mut self, key: SessionKey) {
-        self.open.entry(key).and_modify(|(_, times)| *times += 1);
+        let Some(open) = self.open.get_mut(&key) else { return };
+        if open.session.reporting.ended {
+            return self.pack(key);
+        }
+        self.memory -= std::mem::replace(&mut open.memory, Open::estimate(&open.session));
+        self.memory += open.memory;
+        open.stores += 1;
         self.stored.push_back(key);
         if self.stored.len() >= QUIET_STORES
             && let Some(oldest) = self.stored.pop_front()
-            && let Some((_, times)) = self.open.get_mut(&oldest)
+            && let Some(open) = self.open.get_mut(&oldest)
         {
-            *times = times.saturating_sub(1);
-            if *times == 0 {
+            open.stores = open.stores.saturating_sub(1);
+            if open.stores == 0 {
                 self.pack(oldest);
             }
         }
@@ -84,11 +143,17 @@ impl Sessions {
     /// Packing keeps no note of changes, and unpacking chunks would take longer the more there are.
     /// So a session with either stays open.
     pub fn pack(&mut self, key: SessionKey) {
-        let Some((session, _)) = self.open.get_mut(&key) else { return };
-        if !session.unstored && session.context.chunks.is_empty() {
-            let (arrived_at, pages) = (session.reporting.arrived_at, session.reporting.seen.pages.take());
-            self.packed.insert(key, Packed { arrived_at, bytes: session.pack(), pages });
-            self.open.remove(&key);
+        let can_pack = |open: &Open| !open.session.unstored && open.session.context.chunks.is_empty();
+        if self.open.get(&key).is_some_and(can_pack)
+            && let Some(mut session) = self.remove(key)
+        {
+            let mut pages = session.reporting.seen.pages.take();
+            if session.reporting.ended {
+                pages.iter_mut().for_each(|pages| pages.shrink());
+            }
+            let packed = Packed { arrived_at: session.reporting.arrived_at, bytes: session.pack(), pages };
+            self.memory += packed.memory();
+            self.packed.insert(key, packed);
         }
     }
 }

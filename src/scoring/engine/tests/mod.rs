@@ -1,5 +1,6 @@
 //! Scenarios, written as the events that users send and checked on the reports that they get.
 
+mod admission;
 mod clocks;
 mod headline;
 mod lenses;
@@ -24,6 +25,8 @@ use crate::domain::units::Timestamp;
 use crate::formats::codec::decode_event;
 
 pub const START: Timestamp = Timestamp(1_772_323_200_000);
+/// An event with this `trace_id` makes the engine panic, after it has changed its session.
+pub const PANIC: &str = "panic";
 
 pub fn rules(toml: &str) -> Arc<Rules> {
     static DEFAULTS: LazyLock<Arc<Rules>> = LazyLock::new(|| load(""));

@@ -29,7 +29,7 @@ impl Store {
         bytes
     }
 
-    fn restore(&self) -> Result<Engine, StateError> {
+    pub fn restore(&self) -> Result<Engine, StateError> {
         let mut restore = Restore::default();
         self.0.iter().try_for_each(|(key, value)| restore.take(key, Some(value)))?;
         Engine::restore(rules(""), restore)
