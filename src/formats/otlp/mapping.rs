@@ -66,8 +66,8 @@ struct Mapper<'a> {
     settings: &'a Settings,
     /// The positions of tools' spans.
     tools: HashSet<usize>,
-    /// Traces with a tool's span, whose results needn't be read from prompts.
-    traces_with_tools: HashSet<&'a str>,
+    /// Traces with a result on a tool's span, whose results needn't be read from prompts.
+    traces_with_results: HashSet<&'a str>,
     /// The tools under each parent, by the ids of its trace and its span, in order of their start.
     tools_under: HashMap<(&'a str, &'a str), Vec<&'a Operation>>,
 }
@@ -81,9 +81,10 @@ impl<'a> Mapper<'a> {
         for (tool, entry) in tools.iter().map(|tool| (*tool, &tree.entries[tool.position])) {
             tools_under.entry((&*entry.trace_id, &*entry.parent_id)).or_default().push(tool);
         }
-        let traces_with_tools = tools_under.keys().map(|(trace, _)| *trace).collect();
+        let with_text = tools.iter().filter(|tool| !tool.fields["result"].is_null());
+        let traces_with_results = with_text.map(|tool| &*tree.entries[tool.position].trace_id).collect();
         let tools = tools.into_iter().flat_map(Operation::positions).collect();
-        Self { tree, settings, tools, traces_with_tools, tools_under }
+        Self { tree, settings, tools, traces_with_results, tools_under }
     }
 
     /// When a call's first tool began, if that was before the call's span ended. Google's ADK keeps the span
@@ -204,8 +205,8 @@ impl<'a> Mapper<'a> {
         let mut recorded = copies.map(|at| &self.tree.entries[at].messages);
         let messages = recorded.find(|messages| messages.prompt.whole.is_some()).unwrap_or(&entry.messages);
 
-        let has_tool_spans = self.traces_with_tools.contains(&*entry.trace_id);
-        let results = messages.results.iter().filter(|_| !has_tool_spans).filter_map(|(request, result)| {
+        let has_results = self.traces_with_results.contains(&*entry.trace_id);
+        let results = messages.results.iter().filter(|_| !has_results).filter_map(|(request, result)| {
             let mut fields = json!({
                 "type": Cause::ToolCall, "agent_id": "-", "call_id": request.id, "tool": request.tool,
                 "arguments": request.arguments, "result": result,

@@ -120,7 +120,7 @@ fn message_in(event: &SpanEvent) -> Option<Value> {
 }
 
 fn is_reply(message: &Value) -> bool {
-    matches!(message["role"].as_str(), Some("assistant" | "model" | "ai"))
+    matches!(message["role"].as_str(), Some("assistant" | "model" | "ai" | "tool-call"))
 }
 
 fn prompt(system: Option<&Value>, messages: &[Value]) -> Prompt {

@@ -86,7 +86,7 @@ pub struct Call {
     pub requests: Vec<ToolRequest>,
     /// By its finish reason.
     pub wants_tools: bool,
-    /// The tool results that end the prompt, for tools that have no spans.
+    /// The tool results that end the prompt, for tools whose spans lack them or never come.
     pub results: Vec<Draft>,
 }
 

@@ -2,13 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::event::{Body, Event, ToolCall};
+use super::step::{Step, is_handoff};
+use crate::domain::event::{Body, Event};
 use crate::domain::limits;
-use crate::domain::units::{Timestamp, hash};
+use crate::domain::units::hash;
 use crate::formats::otlp::entry::Nanos;
-use crate::formats::otlp::span::{
-    Ancestry, Call, Kind, Prompt, Signature, Span, SpanId, Tool, ToolRequest, is_random,
-};
+use crate::formats::otlp::span::{Call, Kind, Span, Tool, ToolRequest};
 use crate::formats::otlp::tree::agree;
 
 /// Holds a conversation's id that came too late to be the session's.
@@ -27,42 +26,6 @@ pub struct Context {
     /// When its first call began.
     pub began: Nanos,
     pub step: Step,
-}
-
-/// A context's latest call, and what has happened since.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Step {
-    pub trace: SpanId,
-    id: SpanId,
-    pub parent: SpanId,
-    /// Its nearest ancestor that hasn't been seen to end.
-    pub open: SpanId,
-    pub agent: Option<SpanId>,
-    tool_start: Option<Nanos>,
-    pub start: Nanos,
-    pub end: Nanos,
-    signature: Signature,
-    /// The size and the prompt of the latest call that didn't fail.
-    tokens: u64,
-    prompt: Prompt,
-    /// The hashes that a span would have if it continued this call, or copied it.
-    pub links: Vec<u64>,
-    /// The reply's tool calls that have no result yet.
-    pub requests: Vec<ToolRequest>,
-    made_requests: bool,
-    wants_tools: bool,
-    /// A tool has returned or the call failed, so another call is due.
-    answered: bool,
-    parent_ended: bool,
-    /// The run of its agent is over.
-    pub finished: bool,
-}
-
-impl Signature {
-    /// Copies that are in different traces are found by this.
-    pub fn link(&self) -> u64 {
-        hash(&format!("{}.{}.{}", self.resource, self.input_tokens, self.output_tokens))
-    }
 }
 
 impl Context {
@@ -147,12 +110,11 @@ impl Context {
         let step = &self.step;
         let grew = call.prompt.whole.is_none() && !step.is_larger_than(call);
         let signs = [step.answered && step.requests.is_empty(), step.parent_ended, grew];
+        let same_agent = !step.finished && agree(step.agent, call.ancestry.agent) && !self.is_other_agent(span, call);
         let could_be = step.trace == span.trace
-            && !step.finished
             && step.precedes(span, call)
             && !step.encloses(&call.ancestry)
-            && agree(step.agent, call.ancestry.agent)
-            && !self.is_other_agent(span, call);
+            && (same_agent || (step.handed_off && call.prompt.whole.is_none()));
         Some(signs.into_iter().filter(|sign| *sign).count()).filter(|count| could_be && *count >= 2)
     }
 
@@ -188,7 +150,9 @@ impl Context {
         let elsewhere = span.parent != step.parent && span.parent != 0;
         let in_tool = match call.ancestry.tool_start {
             Some(start) => step.encloses(&call.ancestry) && step.start <= start,
-            None => step.is_waiting() && (elsewhere || step.made_requests),
+            None if step.is_waiting() => elsewhere || step.made_requests,
+            // Where a call's span stays open around its tools, it comes after the sub-agent's.
+            None => step.answered && !step.parent_ended && elsewhere,
         };
         in_tool && !step.finished && step.precedes(span, call)
     }
@@ -214,21 +178,20 @@ impl Context {
     }
 
     fn recover_results(&self, call: &Call) -> Vec<Event> {
-        let mut events = Vec::new();
-        for result in call.results.iter().filter(|_| !self.step.answered) {
-            let Body::ToolCall(ToolCall { call_id: Some(id), .. }) = &result.0.body else { continue };
-            if self.step.requests.iter().any(|request| request.id == *id) {
-                let of_call = call.event.0.clone();
-                events.push(Event {
-                    body: result.0.body.clone(),
-                    event_id: Some(format!("{:016x}", hash(&format!("{:?}.{id}", of_call.event_id)))),
-                    // Just before the call, whose count includes it.
-                    timestamp: of_call.timestamp.map(|at| Timestamp(at.0 - 1)),
-                    ..of_call
-                });
+        let (step, of_call) = (&self.step, &call.event.0);
+        let recovered = call.results.iter().filter_map(|draft| {
+            let Body::ToolCall(mut result) = draft.0.body.clone() else { return None };
+            let is_among = |all: &[ToolRequest]| all.iter().any(|it| Some(&it.id) == result.call_id.as_ref());
+            if is_among(&step.without_text) && result.result_hash.is_some() {
+                // It completes its span's event, whose arguments may have been spelled otherwise.
+                result.arguments_hash = None;
+            } else if step.answered || !is_among(&step.requests) {
+                return None;
             }
-        }
-        events
+            let event_id = format!("{:016x}", hash(&format!("{:?}", (&of_call.event_id, &result.call_id))));
+            Some(Event { body: Body::ToolCall(result), event_id: Some(event_id), ..of_call.clone() })
+        });
+        recovered.collect()
     }
 
     /// Takes a tool's result, and names it by the id that the model gave its call.
@@ -237,10 +200,17 @@ impl Context {
         if let Body::ToolCall(result) = &mut event.body
             && span.end >= self.step.start
         {
-            self.step.answered = true;
-            let request = self.step.request_for(result).map(|at| self.step.requests.remove(at));
-            if let Some(request) = request.filter(|_| !tool.has_call_id) {
-                result.call_id = Some(request.id);
+            let step = &mut self.step;
+            step.answered = true;
+            step.handed_off |= is_handoff(result);
+            if let Some(request) = step.request_for(result).map(|at| step.requests.remove(at)) {
+                if !tool.has_call_id {
+                    result.call_id = Some(request.id.clone());
+                }
+                let is_named_alike = result.call_id.as_ref() == Some(&request.id) && hash(&result.tool) == request.tool;
+                if is_named_alike && result.result_hash.is_none() {
+                    step.without_text.push(request);
+                }
             }
         }
         self.sign(event)
@@ -277,76 +247,5 @@ impl Context {
             labels,
             ..event
         }
-    }
-}
-
-impl Step {
-    fn next(&self, span: &Span, call: &Call) -> Self {
-        let placed = Self {
-            trace: span.trace,
-            id: span.id,
-            parent: span.parent,
-            open: span.parent,
-            agent: call.ancestry.agent,
-            tool_start: call.ancestry.tool_start,
-            start: call.start,
-            end: span.end.max(1),
-            signature: call.signature,
-            ..Self::default()
-        };
-        // A retry continues the prompt before the one that failed.
-        if call.signature.input_tokens == 0 {
-            let Self { prompt, links, tokens, .. } = self.clone();
-            return Self { prompt, links, tokens, answered: true, ..placed };
-        }
-        let asked =
-            call.requests.iter().filter(|request| is_random(&request.id)).map(|request| hash(&request.id));
-        let answered = call.prompt.tool_ids.first().copied().filter(|_| call.requests.is_empty());
-        Self {
-            tokens: call.signature.input_tokens,
-            prompt: Prompt { tool_ids: Vec::new(), ..call.prompt.clone() },
-            links: asked.chain(answered).chain(call.prompt.whole).chain([call.signature.link()]).collect(),
-            requests: call.requests.clone(),
-            made_requests: !call.requests.is_empty(),
-            wants_tools: call.wants_tools || !call.requests.is_empty(),
-            ..placed
-        }
-    }
-
-    /// Which of the open requests a tool's span answers: by id, by name and arguments, by name, or as the
-    /// only one, since a handoff's span isn't named for its tool.
-    pub fn request_for(&self, tool: &ToolCall) -> Option<usize> {
-        let (name, arguments) = (hash(&tool.tool), tool.arguments_hash.map(|hashed| hashed.0));
-        let fit = |request: &ToolRequest| {
-            (tool.call_id.as_ref() == Some(&request.id), request.tool == name, request.arguments == arguments)
-        };
-        let (at, best) = self.requests.iter().enumerate().rev().max_by_key(|(_, request)| fit(request))?;
-        let (by_id, by_name, _) = fit(best);
-        (by_id || by_name || (self.requests.len() == 1 && tool.tool.starts_with("handoff"))).then_some(at)
-    }
-
-    /// Whether it may be waiting for a tool.
-    fn is_waiting(&self) -> bool {
-        let unseen = !self.parent_ended || (self.wants_tools && !self.answered);
-        !self.finished && if self.made_requests { !self.requests.is_empty() } else { unseen }
-    }
-
-    /// Whether a call is in a tool that this one isn't in.
-    fn encloses(&self, ancestry: &Ancestry) -> bool {
-        ancestry.tool_start.is_some_and(|start| start >= self.start && Some(start) != self.tool_start)
-    }
-
-    fn is_larger_than(&self, call: &Call) -> bool {
-        (1..self.tokens).contains(&call.signature.input_tokens)
-    }
-
-    fn precedes(&self, span: &Span, call: &Call) -> bool {
-        self.start <= call.start && !self.overlaps(span, call)
-    }
-
-    /// JavaScript times each span from its own reading of the clock, so a tenth of a call is allowed for.
-    fn overlaps(&self, span: &Span, call: &Call) -> bool {
-        let shorter = self.end.saturating_sub(self.start).min(span.end.saturating_sub(call.start));
-        self.end.min(span.end).saturating_sub(self.start.max(call.start)) > shorter / 10
     }
 }

@@ -270,15 +270,74 @@ fn tools_with_no_spans_are_read_from_the_next_prompt() {
 }
 
 #[test]
-fn a_tool_that_ends_before_its_streamed_call_is_still_that_call_s() {
-    let mut call = prompted(20, "", &["hi", "hello", "more"]);
-    call["gen_ai.output.messages"] = json!([{"id": "a", "name": "search"}]).to_string().into();
+fn tools_that_end_before_their_streamed_calls_are_still_those_calls() {
+    for steps in [true, false] {
+        let mut spans = Script::new(Shape { steps, ..PLAIN }, 1).spans;
+        for at in 1..spans.len() {
+            let is_tool = spans[at].to_string().contains("execute_tool");
+            if is_tool && spans[at - 1]["parentSpanId"] == spans[at]["parentSpanId"] {
+                spans[at - 1]["endTimeUnixNano"] = spans[at]["endTimeUnixNano"].clone();
+                spans.swap(at - 1, at);
+            }
+        }
+        assert_contexts(&spans, &[WHOLE[0], WHOLE[2]]);
+    }
+}
+
+#[test]
+fn a_sub_agent_inside_a_call_s_span_names_its_parent() {
+    let asking = |call| with(call, json!({"gen_ai.output.messages": r#"[{"id": "a", "name": "search"}]"#}));
+    let search = || tool(json!({"gen_ai.tool.call.id": "a"}));
     let spans = [
-        span(2, 1, [0, 100], prompted(10, "", &["hi"])),
-        in_trace(2, span(3, 1, [250, 251], tool(json!({"gen_ai.tool.call.id": "a"})))),
-        in_trace(2, span(2, 1, [200, 300], call)),
+        span(3, 2, [8, 9], search()),
+        span(2, 1, [0, 10], asking(prompted(1000, "", &["go"]))),
+        span(7, 6, [22, 30], prompted(100, "", &["look"])),
+        span(6, 5, [21, 31], json!({"gen_ai.operation.name": "invoke_agent"})),
+        span(5, 4, [20, 32], search()),
+        span(4, 1, [11, 33], asking(prompted(2000, "", &["go", "asking", "found"]))),
     ];
-    assert_eq!(contexts(&live(&spans, 3)), ["10 20 t"]);
+    assert_contexts(&spans, &["100 < 1000", "1000 t 2000 t"]);
+}
+
+#[test]
+fn a_tool_whose_call_never_comes_is_counted_when_its_parent_ends() {
+    let spans = [span(3, 2, [1, 2], tool(json!({"gen_ai.tool.call.id": "a"}))), span(2, 1, [0, 3], json!({}))];
+    assert_contexts(&spans, &["t"]);
+}
+
+#[test]
+fn a_result_that_its_span_lacks_is_sized_from_the_next_prompt() {
+    let mut spans = Script::new(PLAIN, 1).spans;
+    for span in &mut spans {
+        span["attributes"].as_array_mut().unwrap().retain(|pair| pair["key"] != "gen_ai.tool.call.result");
+    }
+    let events = live(&spans, 2);
+    assert_eq!(events[1]["call_id"], events[2]["call_id"]);
+    assert_eq!([&events[1]["result_tokens"], &events[2]["result_tokens"]], [0, 10]);
+}
+
+#[test]
+fn a_handoff_keeps_its_conversation_even_with_no_content() {
+    let run = |name: &str| json!({"openinference.span.kind": "AGENT", "agent.name": name});
+    let spans = [
+        span(3, 2, [1, 10], chat(700, json!({}))),
+        span(4, 2, [11, 12], json!({"openinference.span.kind": "TOOL", "tool.name": "handoff to critic"})),
+        span(2, 8, [1, 13], json!({})),
+        span(8, 1, [0, 14], run("coder")),
+        span(6, 5, [15, 20], chat(690, json!({}))),
+        span(5, 1, [14, 21], run("critic")),
+    ];
+    assert_contexts(&spans, &["700 t 690"]);
+}
+
+#[test]
+fn a_history_cut_back_to_its_task_is_not_taken_for_another_that_has_just_begun_it() {
+    let spans = [
+        span(2, 1, [0, 10], prompted(9000, "", &["fix it", "looking", "more"])),
+        in_trace(2, span(2, 1, [5, 15], prompted(10, "", &["fix it"]))),
+        span(3, 1, [20, 30], prompted(500, "", &["fix it", "so far", "go on"])),
+    ];
+    assert_contexts(&spans, &["10", "9000 500"]);
 }
 
 #[test]
