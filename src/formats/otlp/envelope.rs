@@ -7,13 +7,27 @@ use crate::formats::codec::json;
 /// OpenInference writes this for content that is hidden. As text, it would make every call look the same.
 pub const HIDDEN: &str = "__REDACTED__";
 
+/// Enough for a prompt of a million tokens. A value that would take more stays text.
+const MOST_PARSED_BYTES: usize = 64 << 20;
+
 /// What leads to LangChain's `ToolMessage`, in each way that it is written out.
 const AROUND_MESSAGE: &[&str] = &["output", "data", "update", "messages", "kwargs"];
 
 /// An attribute can't hold an object, so most hold it as JSON in a string.
 pub fn parsed(value: &Value) -> Value {
-    let text = value.as_str().filter(|text| text.starts_with(['{', '[', '"']));
+    let text = value.as_str().filter(|text| text.starts_with(['{', '[', '"']) && is_affordable(text));
     text.and_then(|text| json::parse(text.as_bytes()).ok()).unwrap_or_else(|| value.clone())
+}
+
+/// A request is charged for a string as text, and as JSON it can take a hundred times that. An object takes
+/// about 640 bytes once parsed, and any other value 32.
+fn is_affordable(json: &str) -> bool {
+    let bytes = json.bytes().map(|byte| match byte {
+        b'{' => 640,
+        b'[' | b',' => 32,
+        _ => 0,
+    });
+    bytes.sum::<usize>() <= MOST_PARSED_BYTES
 }
 
 /// Unwraps the `arguments` and `result` of a tool call's event, and takes the id and the status from there.

@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::conventions::{self, Harness, Operation};
-use super::entry::{NANOS_PER_MS, Nanos};
+use super::entry::{Attributes, NANOS_PER_MS, Nanos};
 use super::span::{Ancestry, Call, Draft, Ids, Kind, Signature, Span, SpanId, TOOL_REQUESTS, Tool};
 use super::tree::Tree;
 use super::{Entry, Settings, copies, envelope};
@@ -64,6 +65,8 @@ pub fn map(entries: &[Entry], settings: &Settings) -> Mapped {
 struct Mapper<'a> {
     tree: &'a Tree<'a>,
     settings: &'a Settings,
+    /// A hash of each resource. Many entries share one.
+    resources: HashMap<*const Attributes, u64>,
     /// The positions of tools' spans.
     tools: HashSet<usize>,
     /// Traces with a result on a tool's span, whose results needn't be read from prompts.
@@ -84,7 +87,11 @@ impl<'a> Mapper<'a> {
         let with_text = tools.iter().filter(|tool| !tool.fields["result"].is_null());
         let traces_with_results = with_text.map(|tool| &*tree.entries[tool.position].trace_id).collect();
         let tools = tools.into_iter().flat_map(Operation::positions).collect();
-        Self { tree, settings, tools, traces_with_results, tools_under }
+        let mut resources = HashMap::new();
+        for resource in operations.iter().map(|operation| &tree.entries[operation.position].resource) {
+            resources.entry(Arc::as_ptr(resource)).or_insert_with(|| hash(&json::print(&**resource)));
+        }
+        Self { tree, settings, resources, tools, traces_with_results, tools_under }
     }
 
     /// When a call's first tool began, if that was before the call's span ended. Google's ADK keeps the span
@@ -122,7 +129,8 @@ impl<'a> Mapper<'a> {
 
     fn of_library(&self, operation: &Operation) -> Result<Span, BadRecord> {
         let (tree, position) = (self.tree, operation.position);
-        let is_own = |at: &usize| operation.positions().any(|own| own == *at);
+        let own: HashSet<_> = operation.positions().collect();
+        let is_own = |at: &usize| own.contains(at);
         let ancestors = operation.positions().flat_map(|at| tree.lineage(at)).filter(|at| !is_own(at));
         let (ids, ancestry) = (tree.ids(operation.positions()), self.ancestry(ancestors.collect()));
 
@@ -222,7 +230,7 @@ impl<'a> Mapper<'a> {
             ancestry,
             signature: Signature {
                 instrumentation: hash(&entry.scope) ^ u64::from(entry.is_log),
-                resource: hash(&json::print(&*entry.resource)),
+                resource: self.resources[&Arc::as_ptr(&entry.resource)],
                 response_id: operation.fields["call_id"].as_str().map(hash),
                 input_tokens: input.0,
                 output_tokens: output.0,

@@ -14,7 +14,13 @@ use crate::formats::otlp::span::{Call, Span, TOOL_REQUESTS};
 const CONTEXTS_IN_TRACE: usize = 256;
 
 impl Linker {
-    pub(super) fn link_call(&mut self, trace: &mut Trace, span: &Span, call: &Call, now: Timestamp) -> Vec<Event> {
+    pub(super) fn link_call(
+        &mut self,
+        trace: &mut Trace,
+        span: &Span,
+        call: &Call,
+        now: Timestamp,
+    ) -> Vec<Event> {
         let like = self.linked(span, [call.signature.link()]);
         if self.in_trace(trace).chain(like).any(|(_, context)| context.is_copied_by(span, call)) {
             return Vec::new();
@@ -81,7 +87,9 @@ impl Linker {
     /// The context that a call's ids name, or a new one.
     fn named(&self, trace: &Trace, span: &Span, call: &Call) -> Context {
         let spawners = self.in_trace(trace).filter(|(_, context)| context.may_have_spawned(span, call));
-        let parent = spawners.map(|(_, it)| it).max_by_key(|it| (!it.step.answered || it.step.is_waiting(), it.step.end));
+        let parent = spawners
+            .map(|(_, it)| it)
+            .max_by_key(|it| (!it.step.answered || it.step.is_waiting(), it.step.end));
         let mut new = new_context(span, &call.ancestry, &call.event.0, parent);
         match self.contexts.get(key_of(&new)) {
             Some(known) if !known.excludes(span, call) => return known.clone(),

@@ -110,7 +110,8 @@ impl Context {
         let step = &self.step;
         let grew = call.prompt.whole.is_none() && !step.is_larger_than(call);
         let signs = [step.answered && step.requests.is_empty(), step.parent_ended, grew];
-        let same_agent = !step.finished && agree(step.agent, call.ancestry.agent) && !self.is_other_agent(span, call);
+        let same_agent =
+            !step.finished && agree(step.agent, call.ancestry.agent) && !self.is_other_agent(span, call);
         let could_be = step.trace == span.trace
             && step.precedes(span, call)
             && !step.encloses(&call.ancestry)
@@ -207,7 +208,8 @@ impl Context {
                 if !tool.has_call_id {
                     result.call_id = Some(request.id.clone());
                 }
-                let is_named_alike = result.call_id.as_ref() == Some(&request.id) && hash(&result.tool) == request.tool;
+                let is_named_alike =
+                    result.call_id.as_ref() == Some(&request.id) && hash(&result.tool) == request.tool;
                 if is_named_alike && result.result_hash.is_none() {
                     step.without_text.push(request);
                 }

@@ -104,7 +104,8 @@ impl Step {
     /// Whether a tool must answer a later call than this, or another context's.
     pub fn cannot_have_asked_for(&self, span: &Span, tool: &ToolCall) -> bool {
         let is_elsewhere = self.wants_tools && !self.parent_ended && !self.is_beside(span);
-        span.end >= self.start && if self.made_requests { self.request_for(tool).is_none() } else { is_elsewhere }
+        span.end >= self.start
+            && if self.made_requests { self.request_for(tool).is_none() } else { is_elsewhere }
     }
 
     /// Whether it may be waiting for a tool.

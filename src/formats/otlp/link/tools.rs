@@ -26,13 +26,20 @@ pub struct EarlyTool {
 impl EarlyTool {
     /// Whether `span` is its call, or shows that its call won't come.
     pub fn is_released_by(&self, span: &Span) -> bool {
-        let is_call = matches!(&span.kind, Kind::Call(call) if span.parent == self.parent || call.start > self.end);
+        let is_call =
+            matches!(&span.kind, Kind::Call(call) if span.parent == self.parent || call.start > self.end);
         is_call || span.id == self.parent
     }
 }
 
 impl Linker {
-    pub(super) fn link_tool(&mut self, trace: &mut Trace, span: &Span, tool: &Tool, now: Timestamp) -> Option<Event> {
+    pub(super) fn link_tool(
+        &mut self,
+        trace: &mut Trace,
+        span: &Span,
+        tool: &Tool,
+        now: Timestamp,
+    ) -> Option<Event> {
         let Body::ToolCall(result) = &tool.event.0.body else { return None };
         let (name, id) = (hash(&result.tool), result.call_id.as_deref().map(hash));
         trace.has_tool_text |= result.result_hash.is_some();
@@ -43,7 +50,11 @@ impl Linker {
         }
         let is_early = match self.caller(trace, span, tool, result) {
             Some(caller) => caller.step.cannot_have_asked_for(span, result),
-            None => span.ids.session.is_none() && span.ids.agent_id.is_none() && tool.ancestry.ids.session.is_none(),
+            None => {
+                span.ids.session.is_none()
+                    && span.ids.agent_id.is_none()
+                    && tool.ancestry.ids.session.is_none()
+            }
         };
         if is_early && tool.has_call_id && span.parent != 0 && trace.early_tools.len() < EARLY_TOOLS {
             trace.early_tools.push(EarlyTool { parent: span.parent, end: span.end, span: json::print(span) });
@@ -73,7 +84,8 @@ impl Linker {
 
     fn caller(&self, trace: &Trace, span: &Span, tool: &Tool, result: &ToolCall) -> Option<&Context> {
         // A context that began inside the tool is a sub-agent's.
-        let is_inside = |it: &Context| it.step.open == span.id || (it.began > tool.start && it.began < span.end);
+        let is_inside =
+            |it: &Context| it.step.open == span.id || (it.began > tool.start && it.began < span.end);
         let in_trace = trace.contexts.iter().copied();
         let by_id = self.linked(span, result.call_id.as_deref().map(hash)).map(|(key, _)| key);
         let callers = in_trace.chain(by_id).filter_map(|key| self.contexts.get(key));

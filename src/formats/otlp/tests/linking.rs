@@ -301,7 +301,8 @@ fn a_sub_agent_inside_a_call_s_span_names_its_parent() {
 
 #[test]
 fn a_tool_whose_call_never_comes_is_counted_when_its_parent_ends() {
-    let spans = [span(3, 2, [1, 2], tool(json!({"gen_ai.tool.call.id": "a"}))), span(2, 1, [0, 3], json!({}))];
+    let spans =
+        [span(3, 2, [1, 2], tool(json!({"gen_ai.tool.call.id": "a"}))), span(2, 1, [0, 3], json!({}))];
     assert_contexts(&spans, &["t"]);
 }
 
