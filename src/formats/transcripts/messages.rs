@@ -123,7 +123,10 @@ impl Messages {
             "user" if self.results_come_as_user && self.has_replied => {
                 // No exit code means a timeout or a malformed command, except for the submission.
                 let failed = exit_code.map_or(!closes, |code| code != 0);
-                out.emit(Body::ToolCall(Request::answer(self.command.take(), name, &content, failed)));
+                let mut call = Request::answer(self.command.take(), name, &content, failed);
+                // The command is part of the reply's text, which has been counted.
+                call.argument_tokens = Tokens::ZERO;
+                out.emit(Body::ToolCall(call));
             }
             "user" => out.say(name, Kind::Task, &content),
             // mini-swe-agent's own last word, which no model sees.

@@ -112,8 +112,10 @@ impl Makeup {
         }
     }
 
+    /// Chunks that no step measured, such as those that came late, are taken at their word.
     fn input(&self, estimate: Tokens) -> Tokens {
-        estimate.times(self.counted.share_of(self.estimated).unwrap_or(1.0))
+        let measured = estimate.min(self.estimated);
+        measured.times(self.counted.share_of(self.estimated).unwrap_or(1.0)) + (estimate - measured)
     }
 
     /// The next prompt by kind, summing to `projected`.

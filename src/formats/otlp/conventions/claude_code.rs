@@ -37,7 +37,7 @@ fn read(entry: &Entry) -> Option<Operation> {
         ("tool_result", true) => tool(entry, failed),
         // The span has no size. Timed before the log record of the same call, it never replaces that.
         ("tool", false) => Operation { at: entry.start, ..tool(entry, failed) },
-        ("compaction", true) if !failed => Operation::compaction(entry, entry.get(&["post_tokens"])),
+        ("compaction", true) if !failed => compaction(entry),
         _ => return None,
     };
     Some(operation.of(harness(entry)?))
@@ -50,6 +50,7 @@ fn call(entry: &Entry, failed: bool) -> Option<Operation> {
         "context_window": entry.get(&["context_window_size"]),
         "cost_usd": dollars(entry, &["cost_usd"]),
         "finish_reason": entry.get(&["stop_reason"]),
+        "labels": {"harness_version": entry.get(&["app.version", "service.version"])},
         "usage": {
             "input_tokens": entry.get(&["input_tokens"]),
             "cache_read_input_tokens": entry.get(&["cache_read_tokens"]),
@@ -59,6 +60,12 @@ fn call(entry: &Entry, failed: bool) -> Option<Operation> {
         "error": failed.then(|| entry.text(&["error"]).or(entry.error()).unwrap_or("error".into())),
     });
     Operation::call(entry, fields)
+}
+
+fn compaction(entry: &Entry) -> Operation {
+    let mut compaction = Operation::compaction(entry, entry.get(&["post_tokens"]));
+    compaction.fields["forced"] = entry.text(&["trigger"]).map(|trigger| trigger == "auto").into();
+    compaction
 }
 
 fn tool(entry: &Entry, failed: bool) -> Operation {

@@ -322,6 +322,18 @@ fn openllmetry_is_read_by_its_association_properties() {
 }
 
 #[test]
+fn claude_code_gives_its_version_and_says_whether_a_compaction_was_forced() {
+    let records = [
+        ("api_request", json!({"input_tokens": 900, "app.version": "2.1.37"})),
+        ("compaction", json!({"trigger": "auto"})),
+        ("compaction", json!({"trigger": "manual"})),
+    ];
+    let found = events(&logs(json!({"session.id": "s"}), &records));
+    assert_eq!(found[0]["labels"]["harness_version"], "2.1.37");
+    assert_eq!(json!([found[1]["forced"], found[2]["forced"]]), json!([true, false]));
+}
+
+#[test]
 fn claude_code_is_split_by_who_asked() {
     let request = |source: &str, more| {
         let counts = json!({"input_tokens": "2", "cache_read_tokens": 900, "cache_creation_tokens": 98, "query_source": source});
