@@ -2,8 +2,14 @@
 {{- $keda := .Values.keda }}
 {{- $kafka := .Values.config.kafka | default dict }}
 {{- $prefix := $kafka.prefix | default "rotwatch" }}
+{{- /* KEDA runs in a namespace of its own, where a Service's short name doesn't resolve. */}}
+{{- $brokers := list }}
+{{- range $kafka.brokers | default "" | nospace | splitList "," | compact }}
+{{- $address := regexReplaceAll "^[A-Za-z_]+://" . "" }}
+{{- $brokers = append $brokers (regexReplaceAll "^([A-Za-z0-9-]+)(:[0-9]+)?$" $address (print "${1}." $.Release.Namespace ".svc${2}")) }}
+{{- end }}
 {{- $metadata := merge (deepCopy $keda.metadata) (dict
-  "bootstrapServers" ($kafka.brokers | default "" | nospace)
+  "bootstrapServers" (join "," $brokers)
   "consumerGroup" (print $prefix ".score")
   "topic" (($kafka.topics).events | default (print $prefix ".events"))
   "lagThreshold" (int64 $keda.lagThreshold | toString)

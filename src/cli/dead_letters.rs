@@ -21,7 +21,7 @@ pub struct DeadLetters {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show each one's origin and cause. As JSON, its contents too
+    /// Show each one's origin and cause. As JSON, its contents too, read from its origin
     #[command(after_help = "Example:\n  rotwatch dead-letters list --format json")]
     List,
     /// Send back, unchanged, all that haven't been sent back before
@@ -37,17 +37,28 @@ impl DeadLetters {
         MetadataClient::new(&cluster)?.brokers()?;
         let (letters, mut out) = (DeadLetterReader::open(cluster)?, stdout().lock());
         match (self.action, format) {
-            (Action::List, Format::Json) => letters.each(|letter| Ok(writeln!(out, "{}", as_json(&letter))?)),
+            (Action::List, Format::Json) => letters.each(|letter| {
+                let original = letters.original(&letter)?;
+                let value = original.as_ref().map(|record| record.value.as_deref().unwrap_or_default());
+                Ok(writeln!(out, "{}", as_json(&letter, value))?)
+            }),
             (Action::List, Format::Text) => {
                 let mut count = 0;
                 letters.each(|letter| {
                     count += 1;
-                    Ok(writeln!(out, "{}", describe(&letter, letter.header(CAUSE)))?)
+                    let is_gone = !letter.resent && letters.original(&letter)?.is_none();
+                    let remark = if is_gone {
+                        " (retention has removed its origin, so it can't be resent)"
+                    } else {
+                        ""
+                    };
+                    Ok(writeln!(out, "{}{remark}", describe(&letter, letter.header(CAUSE)))?)
                 })?;
                 Ok(writeln!(out, "Dead letters: {count}")?)
             }
             (Action::Resend, _) => {
-                let sent = letters.resend(|letter, why| eprintln!("not sent: {}", describe(letter, why)))?;
+                let sent = letters
+                    .resend(&config.otlp, |letter, why| eprintln!("not sent: {}", describe(letter, why)))?;
                 let summary = if format == Format::Json {
                     json!({"sent": sent}).to_string()
                 } else {
@@ -65,10 +76,10 @@ fn describe(letter: &DeadLetter, remark: &str) -> String {
     printable(&format!("{topic} partition {partition} offset {offset}{resent}: {remark}"))
 }
 
-fn as_json(letter: &DeadLetter) -> Value {
+/// `value` is None if the origin is gone.
+fn as_json(letter: &DeadLetter, value: Option<&[u8]>) -> Value {
     let number = |name| letter.header(name).parse::<i64>().ok();
-    let value = letter.record.value.as_deref().unwrap_or_default();
-    let text = str::from_utf8(value).ok();
+    let text = value.and_then(|value| str::from_utf8(value).ok());
     json!({
         "topic": letter.header(TOPIC),
         "partition": number(PARTITION),
@@ -77,8 +88,9 @@ fn as_json(letter: &DeadLetter) -> Value {
         "resent": letter.resent,
         "cut_from": number(CUT_FROM),
         "text_left_out": letter.headers.contains_key(TEXT_LEFT_OUT),
+        "origin_gone": value.is_none(),
         "key": letter.record.key.as_deref().map(String::from_utf8_lossy),
         "value": text,
-        "value_base64": text.is_none().then(|| STANDARD.encode(value)),
+        "value_base64": value.filter(|_| text.is_none()).map(|value| STANDARD.encode(value)),
     })
 }

@@ -7,6 +7,7 @@ mod config;
 mod dead_letters;
 mod demo;
 mod doctor;
+mod grow;
 mod hook;
 mod input;
 mod mcp;
@@ -52,6 +53,7 @@ enum Command {
     Baseline(baseline::Baseline),
     Send(send::Send),
     DeadLetters(dead_letters::DeadLetters),
+    Grow(grow::Grow),
     Trigger(trigger::Trigger),
     Hook(hook::Hook),
     Mcp(mcp::Mcp),
@@ -120,6 +122,7 @@ fn dispatch_with(config: Config, command: Command, format: Format) -> Result<()>
         Command::Plan(plan) => plan.run(&config, format),
         Command::Baseline(baseline) => baseline.run(&config, format),
         Command::DeadLetters(letters) => letters.run(&config, format),
+        Command::Grow(grow) => grow.run(config, format),
         Command::Send(send) => send.run(config, format),
         Command::Trigger(trigger) => trigger.run(config, format),
         Command::Mcp(mcp) => mcp.run(&config),

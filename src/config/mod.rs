@@ -2,6 +2,7 @@
 
 mod keys;
 mod layers;
+mod oauth;
 mod shown;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use layers::Layers;
+pub use oauth::OAuth;
 pub use shown::without_credentials;
 
 use crate::domain::report::Priority;
@@ -68,10 +70,12 @@ pub struct Kafka {
     pub workers: NonZeroU16,
     pub commit_ms: u16,
     pub partitions: NonZeroU16,
-    pub replication_factor: i16,
+    pub replication_factor: Option<i16>,
     pub skip_expired_events: bool,
     pub dead_letter_text: bool,
     pub topics: TopicNames,
+    #[serde(default)]
+    pub oauth: OAuth,
     pub properties: BTreeMap<String, Property>,
 }
 
@@ -266,6 +270,7 @@ impl Config {
             self.kafka.commit_ms <= 5000,
             "kafka.commit_ms must be at most 5000, well inside the session timeout"
         );
+        self.kafka.oauth.check()?;
         if let Some(url) = &self.clickhouse.url
             && !reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
         {

@@ -6,14 +6,16 @@ use std::time::Duration;
 use anyhow::Result;
 use rdkafka::Offset as At;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 
-use super::Cluster;
-use super::clients::{Context, incoming, list, offset, survive};
-use super::consumer::{GroupConsumer, QUERY_TIMEOUT, ReadFrom};
+use super::clients::{Context, QUERY_TIMEOUT, incoming, list, offset, survive};
+use super::consumer::{GroupConsumer, ReadFrom};
 use super::transactions::Transactions;
 use super::transport::{
-    Incoming, InputBounds, Offset, Outcome, PartitionId, Polled, Position, RecordRef, Topic, Transport,
+    Answer, Incoming, InputBounds, Offset, Outcome, PartitionId, Polled, Position, RecordRef, Topic,
+    Transport,
 };
+use super::{Cluster, Input, TopicId, topic_id};
 use crate::domain::units::Timestamp;
 use crate::observe::Heartbeat;
 use crate::observe::clock;
@@ -23,29 +25,25 @@ pub struct Broker {
     transactions: Transactions,
     input: GroupConsumer,
     events_topic: String,
-    state: BaseConsumer<Context>,
+    state: Arc<BaseConsumer<Context>>,
     state_topic: Arc<str>,
 }
 
 impl Broker {
-    pub const GROUP: &str = "score";
-
     /// Call it on the worker's own thread. `worker` must be unique, and is best the same after a restart.
     pub fn connect(cluster: &Cluster, worker: &str, heartbeat: Arc<Heartbeat>) -> Result<Self> {
-        let mut input = GroupConsumer::new(cluster, Self::GROUP, ReadFrom::Seek, heartbeat)?;
+        let mut input = GroupConsumer::new(cluster, Input::GROUP, ReadFrom::Seek, heartbeat)?;
         input.subscribe(&[cluster.events_topic()])?;
+        Topic::SCORING.iter().for_each(|topic| input.watch.add(&cluster.topic(*topic)));
         Ok(Self {
             transactions: Transactions::new(
                 cluster.clone(),
-                cluster.name(&format!("{}.{worker}", Self::GROUP)),
+                cluster.name(&format!("{}.{worker}", Input::GROUP)),
             ),
             input,
             events_topic: cluster.events_topic(),
-            state: cluster.consumer(
-                "restore",
-                Context::with(()),
-                &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")],
-            )?,
+            state: cluster
+                .consumer("restore", &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")])?,
             state_topic: cluster.topic(Topic::State).into(),
         })
     }
@@ -60,13 +58,15 @@ impl Transport for Broker {
         self.input.poll(wait)
     }
 
-    fn seek(&mut self, partition: PartitionId, to: Position) -> bool {
+    fn seek(&mut self, partition: PartitionId, to: Position) -> Answer<()> {
         let to = match to {
             Position::Beginning => At::Beginning,
             Position::At(offset) => At::Offset(offset),
             Position::End => At::End,
         };
-        self.input.seek(&self.events_topic, partition, to).is_ok()
+        self.input
+            .seek(&self.events_topic, partition, to)
+            .map_err(|error| format!("can't seek in it: {error}"))
     }
 
     fn commit<'a>(
@@ -87,14 +87,29 @@ impl Transport for Broker {
         self.transactions.commit(records, Some((offsets, group)))
     }
 
-    fn input_bounds(&mut self, partition: PartitionId) -> Option<InputBounds> {
-        let asked = list(&self.events_topic, [(partition, At::Invalid)]).ok()?;
-        let answer = self.input.client.committed_offsets(asked, QUERY_TIMEOUT).ok()?;
-        answer.find_partition(&self.events_topic, partition)?.error().ok()?;
-        // On the state reader's connection, where no fetch for events is waiting ahead of it.
-        let (earliest, end) =
-            self.state.fetch_watermarks(&self.events_topic, partition, QUERY_TIMEOUT).ok()?;
-        Some(InputBounds { committed: offset(&answer, &self.events_topic, partition), earliest, end })
+    fn input_bounds(&mut self, partition: PartitionId) -> Answer<InputBounds> {
+        let (topic_id, client, topic) = (self.events_id()?, &self.input.client, &self.events_topic);
+        let committed = || -> Result<_> {
+            let answer = client.committed_offsets(list(topic, [(partition, At::Invalid)])?, QUERY_TIMEOUT)?;
+            answer.elements().iter().try_for_each(|element| element.error())?;
+            Ok(offset(&answer, topic, partition))
+        };
+        let committed = committed().map_err(|error| format!("can't read the group's offset: {error}"))?;
+        // Only the client that reads a topic keeps track of its leaders.
+        let watermarks = client.fetch_watermarks(topic, partition, QUERY_TIMEOUT);
+        let (earliest, end) = watermarks.map_err(|error| format!("its leader doesn't answer: {error}"))?;
+        Ok(InputBounds { topic_id, committed, earliest, end })
+    }
+
+    fn events_id(&mut self) -> Answer<Option<TopicId>> {
+        let failed = |error: KafkaError| format!("can't look up {}: {error}", self.events_topic);
+        topic_id::fetch(self.input.client.client(), &self.events_topic, QUERY_TIMEOUT).map_err(failed)
+    }
+
+    fn is_offline(&self, partition: PartitionId) -> bool {
+        [self.events_topic.as_str(), &*self.state_topic]
+            .iter()
+            .any(|topic| self.input.watch.is_offline(topic, partition))
     }
 
     fn open_state(&mut self, partition: PartitionId) -> Result<()> {
@@ -106,7 +121,11 @@ impl Transport for Broker {
     }
 
     fn state_end(&mut self, partition: PartitionId) -> Option<Offset> {
-        Some(self.state.fetch_watermarks(&self.state_topic, partition, QUERY_TIMEOUT).ok()?.1)
+        let watermarks = self.state.fetch_watermarks(&self.state_topic, partition, QUERY_TIMEOUT / 4);
+        let (_, end) = watermarks
+            .inspect_err(|error| tracing::debug!(partition, "can't measure a restore: {error}"))
+            .ok()?;
+        Some(end)
     }
 
     fn poll_state(&mut self, wait: Duration) -> Result<Option<Incoming>> {

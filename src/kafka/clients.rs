@@ -2,23 +2,43 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use rdkafka::admin::AdminClient;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
-use rdkafka::{ClientConfig, ClientContext, Message, Offset as At, Statistics, TopicPartitionList};
+use rdkafka::producer::{FutureProducer, Producer as _, ProducerContext, ThreadedProducer};
+use rdkafka::types::RDKafka;
+use rdkafka::{ClientConfig, ClientContext, Message, Offset as At, TopicPartitionList};
 
-use super::transport::{FORWARDED, Incoming, Offset, PartitionId, Topic};
+use super::oauth::{Client, Tokens};
+use super::transport::{FIRST_ARRIVAL, FORWARDED, Incoming, Offset, PartitionId, Topic};
 use crate::config;
 use crate::domain::units::Timestamp;
-use crate::observe::Heartbeat;
 
 pub(super) type Settings<'a> = &'a [(&'a str, &'a str)];
 
-/// Users' `kafka.properties` override these.
+/// Short, because partitions that are running wait meanwhile.
+pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Users' `kafka.properties` override all defaults. A broker that freezes closes no connection, so only
+/// timeouts and asking again show that it is gone, and librdkafka's own take up to ten minutes.
+const DEFAULTS: Settings = &[
+    ("client.id", "rotwatch"),
+    ("allow.auto.create.topics", "false"),
+    ("reconnect.backoff.max.ms", "2000"),
+    ("socket.timeout.ms", "5000"),
+    ("socket.connection.setup.timeout.ms", "10000"),
+    ("topic.metadata.refresh.interval.ms", "3000"),
+    ("metadata.max.age.ms", "60000"),
+];
+const OAUTH_DEFAULTS: Settings = &[("security.protocol", "SASL_SSL"), ("sasl.mechanism", "OAUTHBEARER")];
 const CONSUMER_DEFAULTS: Settings = &[
+    // A request to join the group waits five minutes for a coordinator that has been replaced.
+    ("coordinator.query.interval.ms", "2000"),
     ("session.timeout.ms", "10000"),
     ("heartbeat.interval.ms", "1000"),
     // With the default of a second, a consumer that has filled its queue then idles.
@@ -28,8 +48,12 @@ const CONSUMER_DEFAULTS: Settings = &[
     // those for which there is no room wait until the others have caught up.
     ("queued.max.messages.kbytes", "16384"),
 ];
-const PRODUCER_DEFAULTS: Settings =
-    &[("compression.type", "lz4"), ("queue.buffering.max.kbytes", "65536"), ("message.timeout.ms", "10000")];
+const PRODUCER_DEFAULTS: Settings = &[
+    ("compression.type", "lz4"),
+    ("queue.buffering.max.kbytes", "65536"),
+    // Longer than Kafka takes to replace a dead leader, so that a sender rides that out.
+    ("message.timeout.ms", "25000"),
+];
 
 /// The guarantee rests on these, so they override users' properties.
 const CONSUMER_MUSTS: Settings = &[
@@ -44,13 +68,14 @@ const PRODUCER_MUSTS: Settings = &[("enable.idempotence", "true"), ("partitioner
 pub struct Cluster {
     pub brokers: String,
     pub settings: config::Kafka,
+    tokens: Option<Arc<Tokens>>,
 }
 
 impl Cluster {
     /// None in standalone mode.
     pub fn new(settings: &config::Kafka) -> Option<Self> {
         let brokers = settings.brokers()?.to_owned();
-        Some(Self { brokers, settings: settings.clone() })
+        Some(Self { brokers, settings: settings.clone(), tokens: Tokens::new(&settings.oauth) })
     }
 
     pub(super) fn topic(&self, topic: Topic) -> String {
@@ -73,57 +98,122 @@ impl Cluster {
         format!("{}.{suffix}", self.settings.prefix)
     }
 
-    pub(super) fn consumer<C: ConsumerContext>(
-        &self,
-        group: &str,
-        context: C,
-        more: Settings,
-    ) -> Result<BaseConsumer<C>> {
-        self.tuned_consumer(group, context, &[], more)
+    pub(super) fn consumer(&self, group: &str, musts: Settings) -> Result<Arc<BaseConsumer<Context>>> {
+        self.tuned_consumer(group, Context::with(()), &[], musts, |_| ())
     }
 
-    /// Users' properties override `defaults`, but not `more`.
-    pub(super) fn tuned_consumer<C: ConsumerContext>(
+    /// Users' properties override `defaults`, but not `musts`. `prepare` has it before it is shared.
+    pub(super) fn tuned_consumer<C: ConsumerContext + 'static>(
         &self,
         group: &str,
         context: C,
         defaults: Settings,
-        more: Settings,
-    ) -> Result<BaseConsumer<C>> {
-        self.client(
+        musts: Settings,
+        prepare: impl FnOnce(&mut BaseConsumer<C>),
+    ) -> Result<Arc<BaseConsumer<C>>> {
+        let mut consumer = self.create(
             &[CONSUMER_DEFAULTS, defaults].concat(),
-            &[CONSUMER_MUSTS, &[("group.id", &self.name(group))], more].concat(),
+            &[CONSUMER_MUSTS, &[("group.id", &self.name(group))], musts].concat(),
             context,
-        )
+        )?;
+        prepare(&mut consumer);
+        Ok(self.share(consumer))
     }
 
-    pub(super) fn producer<C: ClientContext, P: FromClientConfigAndContext<C>>(
+    pub(super) fn producer<C: ClientContext, P: FromClientConfigAndContext<C> + Client>(
         &self,
         context: C,
-        more: Settings,
-    ) -> Result<P> {
-        self.client(PRODUCER_DEFAULTS, &[PRODUCER_MUSTS, more].concat(), context)
+        musts: Settings,
+    ) -> Result<Arc<P>> {
+        self.client(PRODUCER_DEFAULTS, &[PRODUCER_MUSTS, musts].concat(), context)
     }
 
-    pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C> + Client>(
+        &self,
+        defaults: Settings,
+        musts: Settings,
+        context: C,
+    ) -> Result<Arc<T>> {
+        Ok(self.share(self.create(defaults, musts, context)?))
+    }
+
+    fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,
         defaults: Settings,
         musts: Settings,
         context: C,
     ) -> Result<T> {
+        let oauth = if self.tokens.is_some() { OAUTH_DEFAULTS } else { &[] };
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", &self.brokers).set("client.id", "rotwatch");
-        config.set("allow.auto.create.topics", "false").set("reconnect.backoff.max.ms", "2000");
+        config.set("bootstrap.servers", &self.brokers);
         let owned = |settings: Settings| {
             Vec::from_iter(settings.iter().map(|(key, value)| (key.to_string(), value.to_string())))
         };
-        config.extend([owned(defaults), self.settings.flat_properties(), owned(musts)].concat());
+        config.extend(
+            [owned(&[DEFAULTS, oauth, defaults].concat()), self.settings.flat_properties(), owned(musts)]
+                .concat(),
+        );
+        let is_bearer = |key| config.get(key).is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER"));
+        let has_tokens =
+            self.tokens.is_some() || config.get("enable.sasl.oauthbearer.unsecure.jwt") == Some("true");
+        if (["sasl.mechanism", "sasl.mechanisms"].into_iter().any(is_bearer) && !has_tokens)
+            || config.get("sasl.oauthbearer.method") == Some("oidc")
+        {
+            bail!(
+                "OAUTHBEARER takes its tokens from kafka.oauth: set token_url, token_file or command there, and no sasl.oauthbearer properties"
+            );
+        }
         let client = config.create_with_context(context).map_err(|error| match error {
             // The error's own message would print the value, which may be a password.
             KafkaError::ClientConfig(_, problem, key, _) => anyhow::anyhow!("{key}: {problem}"),
             other => other.into(),
         });
         client.context("bad setting in kafka.properties")
+    }
+
+    fn share<T: Client>(&self, client: T) -> Arc<T> {
+        let client = Arc::new(client);
+        if let Some(tokens) = &self.tokens {
+            tokens.supply(client.clone());
+        }
+        client
+    }
+
+    /// Why there is no OAUTHBEARER token, if one is needed. Call it only once a client has been made.
+    pub(super) fn token_obstacle(&self) -> Option<String> {
+        self.tokens.as_ref()?.obstacle()
+    }
+
+    /// The true cause of a request's failure, which itself says only that it timed out.
+    pub(super) fn unreachable<Role>(&self, context: &Context<Role>, error: &KafkaError) -> String {
+        self.token_obstacle().unwrap_or_else(|| {
+            let cause = context.last_error().unwrap_or_else(|| error.to_string());
+            format!("can't reach Kafka at {}: {cause}", self.brokers)
+        })
+    }
+}
+
+impl<C: ConsumerContext + 'static> Client for BaseConsumer<C> {
+    fn handle(&self) -> *mut RDKafka {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ProducerContext + 'static> Client for ThreadedProducer<C> {
+    fn handle(&self) -> *mut RDKafka {
+        self.client().native_ptr()
+    }
+}
+
+impl Client for FutureProducer<Context> {
+    fn handle(&self) -> *mut RDKafka {
+        self.client().native_ptr()
+    }
+}
+
+impl Client for AdminClient<Context> {
+    fn handle(&self) -> *mut RDKafka {
+        self.inner().native_ptr()
     }
 }
 
@@ -135,17 +225,11 @@ pub struct Context<Role = ()> {
     pub role: Role,
     last_error: Mutex<Option<String>>,
     logged: AtomicBool,
-    /// Given the lag, if the client collects statistics.
-    heartbeat: Option<Arc<Heartbeat>>,
 }
 
 impl<Role> Context<Role> {
     pub fn with(role: Role) -> Self {
-        Self { role, last_error: Mutex::default(), logged: AtomicBool::default(), heartbeat: None }
-    }
-
-    pub fn reporting_to(self, heartbeat: Arc<Heartbeat>) -> Self {
-        Self { heartbeat: Some(heartbeat), ..self }
+        Self { role, last_error: Mutex::default(), logged: AtomicBool::default() }
     }
 
     /// Whether a line of log has come since we last asked. A poll that meets one returns nothing.
@@ -153,7 +237,7 @@ impl<Role> Context<Role> {
         self.logged.swap(false, Ordering::Relaxed)
     }
 
-    pub fn last_error(&self) -> Option<String> {
+    fn last_error(&self) -> Option<String> {
         self.last_error.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
@@ -178,20 +262,13 @@ impl<Role: Send + Sync> ClientContext for Context<Role> {
         }
     }
 
-    fn stats(&self, statistics: Statistics) {
-        let partitions = statistics.topics.values().flat_map(|topic| topic.partitions.values());
-        let lags = partitions
-            .filter(|partition| partition.desired)
-            // From what was read, since a consumer never hears of the offsets that a transaction commits.
-            .map(|it| if it.consumer_lag_stored < 0 { it.consumer_lag } else { it.consumer_lag_stored })
-            .map(|lag| lag.max(0) as u64);
-        self.heartbeat.iter().for_each(|heartbeat| heartbeat.set_lag(lags.clone().sum()));
-    }
+    fn stats_raw(&self, _: &[u8]) {}
 }
 
 impl ConsumerContext for Context {}
 
 pub fn incoming(message: &BorrowedMessage, topic: Arc<str>) -> Incoming {
+    let header = |name| message.headers()?.iter().find(|header| header.key == name);
     Incoming {
         topic,
         partition: message.partition(),
@@ -203,9 +280,10 @@ pub fn incoming(message: &BorrowedMessage, topic: Arc<str>) -> Incoming {
         timestamp: message.timestamp().to_millis().map(Timestamp),
         key: message.key().map(<[u8]>::to_vec),
         value: super::registry::framed_value(message).map(Into::into),
-        forwarded: message
-            .headers()
-            .is_some_and(|headers| headers.iter().any(|header| header.key == FORWARDED)),
+        forwarded: header(FORWARDED).is_some(),
+        first_arrival: header(FIRST_ARRIVAL)
+            .and_then(|it| str::from_utf8(it.value?).ok()?.parse().ok())
+            .map(Timestamp),
     }
 }
 

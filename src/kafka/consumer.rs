@@ -14,14 +14,13 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Message as _, Offset as At, TopicPartitionList};
 
 use super::Cluster;
-use super::clients::{Context, Settings, incoming, offset, survive};
+use super::clients::{Context, QUERY_TIMEOUT, Settings, incoming, offset, survive};
 use super::transport::{PartitionId, Polled};
+use super::watch::Watch;
 use crate::observe::Heartbeat;
 
 /// The longer a partition is served at once, the more events one write of a session's state covers.
 const TURN: Duration = Duration::from_millis(50);
-/// Short, because partitions that are running wait meanwhile.
-pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Users' `kafka.properties` override these. The limits are for each partition.
 const TURN_DEFAULTS: Settings = &[
@@ -49,6 +48,7 @@ pub enum ReadFrom {
 }
 
 pub struct GroupConsumer {
+    pub(super) watch: Watch,
     /// Empty unless partitions take turns. The first is having its turn.
     queues: VecDeque<(PartitionId, PartitionQueue<Context<Member>>)>,
     turn_ends: Instant,
@@ -57,7 +57,7 @@ pub struct GroupConsumer {
 }
 
 impl GroupConsumer {
-    /// Call it on the thread that will poll.
+    /// Call it on the thread that will poll. `heartbeat` is told its lag, and what is wrong with its topics.
     pub fn new(cluster: &Cluster, group: &str, from: ReadFrom, heartbeat: Arc<Heartbeat>) -> Result<Self> {
         let (reset, defaults) = match from {
             ReadFrom::CommittedOrEarliest => ("earliest", &[][..]),
@@ -68,23 +68,20 @@ impl GroupConsumer {
             ("auto.offset.reset", reset),
             ("allow.auto.create.topics", "false"),
             ("enable.partition.eof", "true"),
-            ("statistics.interval.ms", "5000"),
         ];
-        let context = Context::with(Member { from, change: Mutex::default() }).reporting_to(heartbeat);
-        let mut client = cluster.tuned_consumer(group, context, defaults, &musts)?;
-        if from == ReadFrom::Seek {
-            client.set_nonempty_callback(waker());
-        }
-        Ok(Self {
-            queues: VecDeque::new(),
-            turn_ends: Instant::now(),
-            client: client.into(),
-            topics: Vec::new(),
-        })
+        let context = Context::with(Member { from, change: Mutex::default() });
+        let client = cluster.tuned_consumer(group, context, defaults, &musts, |client| {
+            if from == ReadFrom::Seek {
+                client.set_nonempty_callback(waker());
+            }
+        })?;
+        let watch = Watch::start(cluster, group, Arc::clone(&client), heartbeat);
+        Ok(Self { watch, queues: VecDeque::new(), turn_ends: Instant::now(), client, topics: Vec::new() })
     }
 
     /// Adds to the topics that it reads.
     pub fn subscribe(&mut self, topics: &[String]) -> Result<()> {
+        topics.iter().for_each(|topic| self.watch.add(topic));
         self.topics.extend(topics.iter().map(|topic| topic.as_str().into()));
         let all = Vec::from_iter(self.topics.iter().map(AsRef::as_ref));
         self.client.subscribe(&all).with_context(|| format!("can't subscribe to {}", all.join(" and ")))
@@ -159,7 +156,7 @@ impl GroupConsumer {
                 if self.client.context().role.from == ReadFrom::Seek =>
             {
                 bail!(
-                    "events in {topic} were deleted before they were scored. A restart names them, and the way on"
+                    "events in {topic} were deleted before they were scored, or the topic was made anew. A restart says which, and the way on"
                 )
             }
             (Err(error), topics) => survive(error, &topics.join(" and ")).map(|()| Polled::Nothing),

@@ -1,6 +1,8 @@
 //! Reads the dead-letter topic, and sends its records back to where they came from.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
@@ -10,13 +12,16 @@ use rdkafka::message::Headers;
 use rdkafka::{Message, Offset as At, TopicPartitionList};
 
 use super::clients::{Context, incoming, list, offset, survive};
+use super::origins::Origins;
 use super::transactions::Transactions;
 use super::transport::{Incoming, Outcome, Outgoing, Topic};
-use super::{Cluster, dead_letter};
+use super::{Cluster, dead_letter, normalize};
+use crate::formats::otlp;
 
 const GROUP: &str = "resend";
 const TIMEOUT: Duration = Duration::from_secs(15);
 const BATCH: usize = 50;
+const GONE: &str = "its origin is gone: retention has removed it, or its topic was deleted";
 
 pub struct DeadLetter {
     pub record: Incoming,
@@ -33,15 +38,17 @@ impl DeadLetter {
 
 pub struct DeadLetterReader {
     cluster: Cluster,
-    consumer: BaseConsumer<Context>,
+    consumer: Arc<BaseConsumer<Context>>,
+    origins: RefCell<Origins>,
     topic: String,
 }
 
 impl DeadLetterReader {
     pub fn open(cluster: Cluster) -> Result<Self> {
         let settings = [("enable.partition.eof", "true"), ("auto.offset.reset", "earliest")];
-        let consumer = cluster.consumer(GROUP, Context::with(()), &settings)?;
-        Ok(Self { topic: cluster.topic(Topic::DeadLetters), cluster, consumer })
+        let consumer = cluster.consumer(GROUP, &settings)?;
+        let origins = Origins::new(&cluster, GROUP)?.into();
+        Ok(Self { origins, topic: cluster.topic(Topic::DeadLetters), cluster, consumer })
     }
 
     /// Stops at the end as it was at the start, so a letter that comes straight back isn't met again.
@@ -90,8 +97,47 @@ impl DeadLetterReader {
         Ok(())
     }
 
+    /// The record that a letter stands for: its own copy if that is whole, and else the one at its origin.
+    /// None if that is gone.
+    pub fn original(&self, letter: &DeadLetter) -> Result<Option<Incoming>> {
+        let [topic, partition, offset] =
+            [dead_letter::TOPIC, dead_letter::PARTITION, dead_letter::OFFSET].map(|name| letter.header(name));
+        let (Ok(partition), Ok(offset)) = (partition.parse(), offset.parse()) else { return Ok(None) };
+        let left_out =
+            letter.headers.get(dead_letter::TEXT_LEFT_OUT).filter(|_| letter.record.value.is_none());
+        let Some(length) = letter.headers.get(dead_letter::CUT_FROM).or(left_out) else {
+            return Ok(Some(Incoming { topic: topic.into(), partition, offset, ..letter.record.clone() }));
+        };
+        let found = self.origins.borrow_mut().read(&(topic.to_owned(), partition), offset)?;
+        Ok(found.filter(|found| match letter.headers.get(dead_letter::HASH) {
+            Some(hash) => *hash == dead_letter::hash(found.value.as_deref()).to_string(),
+            None => *length == found.value.as_ref().map_or(0, Vec::len).to_string(),
+        }))
+    }
+
+    /// The records that would bring a letter back, or why there are none.
+    fn second_try(&self, letter: &DeadLetter, otlp: &otlp::Settings) -> Result<Result<Vec<Outgoing>, &str>> {
+        let origin = letter.header(dead_letter::TOPIC);
+        let ours =
+            [Topic::Events, Topic::Reports].into_iter().find(|topic| self.cluster.topic(*topic) == origin);
+        if ours.is_none() && !otlp.topics.iter().any(|topic| topic == origin) {
+            return Ok(Err("it came from a topic that is neither ours nor in otlp.topics"));
+        }
+        let Some(record) = self.original(letter)? else { return Ok(Err(GONE)) };
+        Ok(match ours {
+            // The Collector's topic may have other readers, so its record is normalized here.
+            None => Ok(normalize::again(record, letter.headers.get(dead_letter::ENTRIES), otlp)),
+            Some(_) if record.value.as_ref().is_some_and(|value| value.len() > dead_letter::VALUE_BYTES) => {
+                Err("it is too large to write to Kafka again")
+            }
+            Some(topic) => {
+                Ok(vec![Outgoing { key: record.key, ..Outgoing::new(topic, None, Vec::new(), record.value) }])
+            }
+        })
+    }
+
     /// Sends each letter once, however often this is run. `skipped` hears of any that can't go.
-    pub fn resend(&self, mut skipped: impl FnMut(&DeadLetter, &str)) -> Result<usize> {
+    pub fn resend(&self, otlp: &otlp::Settings, mut skipped: impl FnMut(&DeadLetter, &str)) -> Result<usize> {
         let mut transactions = Transactions::new(self.cluster.clone(), self.cluster.name(GROUP));
         // Fences any other run, before we read how far the last one got.
         self.commit(&mut transactions, &[], &BTreeMap::new())?;
@@ -101,24 +147,14 @@ impl DeadLetterReader {
                 return Ok(());
             }
             reached.insert(letter.record.partition, letter.record.offset + 1);
-            let origin = [Topic::Events, Topic::Reports]
-                .into_iter()
-                .find(|topic| self.cluster.topic(*topic) == letter.header(dead_letter::TOPIC));
-            match origin {
-                None => skipped(&letter, "it came from a topic that isn't ours"),
-                Some(_) if letter.headers.contains_key(dead_letter::CUT_FROM) => {
-                    skipped(&letter, "only its start was kept")
-                }
-                Some(_) if letter.record.value.is_none() && letter.headers.contains_key(dead_letter::TEXT_LEFT_OUT) => {
-                    skipped(&letter, "its contents weren't kept, as kafka.dead_letter_text was false. The original is at that offset until it expires")
-                }
-                Some(topic) => {
-                    let Incoming { key, value, .. } = letter.record;
-                    batch.push(Outgoing { key, ..Outgoing::new(topic, None, Vec::new(), value) });
+            match self.second_try(&letter, otlp)? {
+                Ok(records) => {
+                    batch.extend(records);
                     sent += 1;
                 }
+                Err(why) => skipped(&letter, why),
             }
-            if batch.len() == BATCH {
+            if batch.len() >= BATCH {
                 self.commit(&mut transactions, &std::mem::take(&mut batch), &reached)?;
             }
             Ok(())

@@ -9,7 +9,7 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::clients::{list, offset, survive};
+use super::clients::{QUERY_TIMEOUT, list, offset, survive};
 use super::consumer::{GroupConsumer, ReadFrom};
 use super::registry::{Admission, Registry, SchemaWait};
 use super::transactions::Transactions;
@@ -75,7 +75,9 @@ impl ReportFeed {
         if let Start::Since(time) = start
             && let Err(error) = skip_to(time, &consumer, &topic)
         {
-            tracing::debug!("reading {topic} from its start: {error}");
+            tracing::warn!(
+                "reading {topic} from its start, since its recent reports can't be found: {error}"
+            );
         }
         consumer.subscribe(std::slice::from_ref(&topic))?;
         let transactions = Transactions::new(cluster.clone(), cluster.name(&format!("{group}.{instance}")));
@@ -135,7 +137,7 @@ impl ReportFeed {
         }
         let seek = |partition, at| self.consumer.seek(&self.topic, partition, Offset::Offset(at));
         self.schema_wait.reopen(|partition, at| seek(partition, at).is_ok());
-        match self.schema_wait.obstacle() {
+        match self.schema_wait.obstacle(&self.topic) {
             Some(cause) => self.heartbeat.stall(cause),
             None => self.heartbeat.beat(Condition::Working),
         }
@@ -158,11 +160,17 @@ impl ReportFeed {
         for partition in ours {
             let progress = self.progress.entry(partition).or_default();
             if !progress.at_end && progress.goal.is_none() {
-                let Ok((_, end)) = self.consumer.client.fetch_watermarks(&self.topic, partition, TIMEOUT)
-                else {
-                    return false;
-                };
-                progress.goal = Some(end);
+                match self.consumer.client.fetch_watermarks(&self.topic, partition, QUERY_TIMEOUT) {
+                    Ok((_, end)) => progress.goal = Some(end),
+                    // If this lasts, the consumer's watch names the cause.
+                    Err(error) => {
+                        tracing::debug!(
+                            "can't find the end of {} partition {partition}: {error}",
+                            self.topic
+                        );
+                        return false;
+                    }
+                }
             }
             caught_up &= progress.at_end || progress.goal.is_some_and(|goal| progress.next >= goal);
         }

@@ -1,13 +1,18 @@
 //! The distributed runtime: Kafka's groups place the work, and its transactions make it exactly once.
 
 mod broker;
+mod carried;
+mod checkpoint;
 mod clients;
 mod consumer;
 pub mod dead_letter;
 mod dead_letter_reader;
 mod feed;
+mod grow;
 mod metadata;
 mod normalize;
+mod oauth;
+mod origins;
 mod outbox;
 mod partition;
 pub mod registry;
@@ -19,12 +24,15 @@ mod topic_id;
 mod topics;
 mod transactions;
 mod transport;
+mod watch;
 mod worker;
 
 pub use broker::Broker;
+pub use checkpoint::Input;
 pub use clients::Cluster;
 pub use dead_letter_reader::{DeadLetter, DeadLetterReader};
 pub use feed::{ReportFeed, Start};
+pub use grow::{Grown, grow};
 pub use metadata::MetadataClient;
 pub use normalize::Normalizer;
 pub use sender::EventSender;
@@ -37,6 +45,9 @@ use crate::domain::event::Event;
 
 /// The partition that Java's default partitioner would give an agent's events.
 fn home_of(event: &Event, partitions: i32) -> i32 {
-    let hash = murmur2::murmur2(event.agent_id.as_bytes(), murmur2::KAFKA_SEED);
-    (hash & 0x7fff_ffff) as i32 % partitions
+    key_hash(event.agent_id.as_bytes()) % partitions
+}
+
+fn key_hash(key: &[u8]) -> i32 {
+    (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as i32
 }

@@ -1,55 +1,57 @@
 //! One input partition at work: its engine, and the output that is still to be committed.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
+use super::carried::CarriedEvent;
+use super::checkpoint::Checkpoint;
 use super::outbox::Outbox;
 use super::registry::{Admission, SchemaWait};
-use super::transport::{FORWARDED, Incoming, Offset, Outgoing, PartitionId, TRIGGER, Topic};
-use super::{WorkerConfig, dead_letter, home_of};
+use super::transport::{FIRST_ARRIVAL, FORWARDED, Incoming, Offset, Outgoing, PartitionId, TRIGGER, Topic};
+use super::{TopicId, WorkerConfig, dead_letter, home_of};
 use crate::domain::event::Event;
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, Encoding};
 use crate::formats::otlp::{Linker, Span, span};
 use crate::observe::{Counter, PendingCounts};
-use crate::scoring::engine::{Engine, state};
-
-/// Closes every transaction on a state partition, and says what the state there stands for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Checkpoint {
-    pub next_offset: Offset,
-    /// The latest arrival, which is the time while a backlog is worked off.
-    pub clock: Timestamp,
-    pub partitions: i32,
-    pub sessions: usize,
-}
-
-impl Checkpoint {
-    pub const KEY: &[u8] = b"checkpoint";
-}
+use crate::scoring::engine::Engine;
 
 pub struct Partition {
     id: PartitionId,
     pub engine: Engine,
     linker: Linker,
     pub next_offset: Offset,
+    pub topic_id: Option<TopicId>,
+    /// By their keys in the state, which are in the order to score them.
+    carried: BTreeMap<Vec<u8>, CarriedEvent>,
+    /// Until those are scored and the input is sought again, nothing else is taken.
+    pub carrying: bool,
     clock: Timestamp,
     caught_up: bool,
     committed_offset: Offset,
-    /// Set from a seal until its commit.
+    /// Set from a seal, or any change that only a seal would store, until the commit.
     sealed: bool,
     counts: PendingCounts,
     dead_letters: u64,
 }
 
 impl Partition {
-    pub fn new(id: PartitionId, mut engine: Engine, linker: Linker, from: Checkpoint) -> Self {
+    pub fn new(
+        id: PartitionId,
+        mut engine: Engine,
+        linker: Linker,
+        carried: BTreeMap<Vec<u8>, CarriedEvent>,
+        from: Checkpoint,
+    ) -> Self {
         engine.fleet_metrics.publish();
         Self {
             id,
             engine,
             linker,
             next_offset: from.next_offset,
+            topic_id: from.topic_id,
+            carrying: !carried.is_empty(),
+            carried,
             clock: from.clock,
             caught_up: false,
             committed_offset: from.next_offset,
@@ -57,6 +59,34 @@ impl Partition {
             counts: PendingCounts::default(),
             dead_letters: 0,
         }
+    }
+
+    /// The next commit records any events that were skipped, and an id that the checkpoint lacked.
+    pub fn start_at(&mut self, next_offset: Offset, topic_id: Option<TopicId>) {
+        self.sealed = self.committed_offset > 0 && self.topic_id != topic_id;
+        (self.next_offset, self.topic_id) = (next_offset, topic_id);
+    }
+
+    /// Returns false if there are no more.
+    pub fn take_carried(
+        &mut self,
+        now: Timestamp,
+        room: bool,
+        config: &WorkerConfig,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let Some((key, event)) = self.carried.pop_first() else { return false };
+        let (hash, record) = (event.original_hash, event.into_record());
+        let arrival = record.appended_at.unwrap_or(now);
+        (self.clock, self.sealed) = (self.clock.max(arrival), true);
+        outbox.push_copy(self.id, Outgoing::new(Topic::State, Some(self.id), key, None));
+        if let Err(cause) = self.score(&record, None, arrival, room, config, outbox) {
+            let mut letter = self.set_aside(record, &cause, config);
+            letter.headers.retain(|(name, _)| *name != dead_letter::HASH);
+            letter.headers.push((dead_letter::HASH, hash.to_string()));
+            outbox.push_copy(self.id, letter);
+        }
+        true
     }
 
     pub fn take(
@@ -68,7 +98,7 @@ impl Partition {
         config: &WorkerConfig,
         outbox: &mut Outbox,
     ) {
-        if record.offset < self.next_offset {
+        if record.offset < self.next_offset || self.carrying {
             return;
         }
         let value = record.value.as_deref().unwrap_or_default();
@@ -80,19 +110,25 @@ impl Partition {
         (self.next_offset, self.caught_up) = (record.offset + 1, false);
         self.clock = self.clock.max(arrival);
         if let Err(cause) = self.score(&record, schema.as_deref(), arrival, room, config, outbox) {
-            self.dead_letters += 1;
-            // Ever more seldom, so that a flood of them doesn't become one in the log.
-            if self.dead_letters.is_power_of_two() {
-                tracing::warn!(
-                    partition = self.id,
-                    offset = record.offset,
-                    so_far = self.dead_letters,
-                    "dead letter: {cause}"
-                );
-            }
-            self.counts.add(Counter::DeadLetters);
-            outbox.push_copy(self.id, dead_letter::of(record, &config.events_topic, &cause));
+            outbox.push_copy(self.id, self.set_aside(record, &cause, config));
         }
+    }
+
+    fn set_aside(&mut self, record: Incoming, cause: &anyhow::Error, config: &WorkerConfig) -> Outgoing {
+        self.dead_letters += 1;
+        // Ever more seldom, so that a flood of them doesn't become one in the log.
+        if self.dead_letters.is_power_of_two() {
+            let (partition, offset, so_far) = (record.partition, record.offset, self.dead_letters);
+            tracing::warn!(
+                partition,
+                offset,
+                so_far,
+                "dead letter: {}",
+                dead_letter::without_quotation(&cause.to_string())
+            );
+        }
+        self.counts.add(Counter::DeadLetters);
+        dead_letter::of(record, &config.input.topic, cause)
     }
 
     fn score(
@@ -113,11 +149,7 @@ impl Partition {
         let home = home_of(&event, config.partitions);
         if home != self.id {
             anyhow::ensure!(!record.forwarded, "it was forwarded, but its agent belongs to partition {home}");
-            return self.forward(
-                Event { timestamp: event.timestamp.or(Some(arrival)), ..event },
-                home,
-                outbox,
-            );
+            return self.forward(event, home, arrival, outbox);
         }
         if let Some(report) = self.counts.applied(self.engine.apply(&event, arrival, room)?, arrival) {
             self.report(&report, arrival, config, outbox);
@@ -134,7 +166,14 @@ impl Partition {
     }
 
     /// Clients hash keys differently, and some send none. An agent's state must still be in one place.
-    fn forward(&mut self, event: Event, home: PartitionId, outbox: &mut Outbox) -> anyhow::Result<()> {
+    fn forward(
+        &mut self,
+        event: Event,
+        home: PartitionId,
+        arrival: Timestamp,
+        outbox: &mut Outbox,
+    ) -> anyhow::Result<()> {
+        let event = Event { timestamp: event.timestamp.or(Some(arrival)), ..event };
         let value = Encoding::Json.event(&event);
         anyhow::ensure!(
             value.len() < 900_000,
@@ -142,7 +181,13 @@ impl Partition {
         );
         let record = Outgoing::new(Topic::Events, Some(home), event.agent_id.into_bytes(), Some(value));
         self.counts.add(Counter::Forwarded);
-        outbox.push_copy(self.id, Outgoing { headers: vec![(FORWARDED, self.id.to_string())], ..record });
+        outbox.push_copy(
+            self.id,
+            Outgoing {
+                headers: vec![(FORWARDED, self.id.to_string()), (FIRST_ARRIVAL, arrival.0.to_string())],
+                ..record
+            },
+        );
         Ok(())
     }
 
@@ -156,6 +201,9 @@ impl Partition {
     }
 
     pub fn catch_up(&mut self, position: Option<Offset>) {
+        if self.carrying {
+            return;
+        }
         self.caught_up = true;
         self.next_offset = self.next_offset.max(position.unwrap_or(0));
     }
@@ -196,8 +244,10 @@ impl Partition {
             clock: self.clock,
             partitions: config.partitions,
             sessions: self.engine.session_count(),
+            topic_id: self.topic_id,
+            growing: false,
         };
-        Outgoing::new(Topic::State, Some(self.id), Checkpoint::KEY.into(), Some(state::encode(&checkpoint)))
+        checkpoint.record(self.id)
     }
 
     pub fn committed(&mut self) -> PendingCounts {

@@ -4,13 +4,16 @@
 //! hides committed state behind it, and markers take up offsets. So we commit a barrier record and
 //! read until it appears. Whatever an earlier owner can still commit was written before it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 
 use super::WorkerConfig;
-use super::partition::{Checkpoint, Partition};
-use super::transport::{Incoming, InputBounds, Outgoing, PartitionId, Position, Topic};
+use super::carried::CarriedEvent;
+use super::checkpoint::Checkpoint;
+use super::partition::Partition;
+use super::transport::{Incoming, InputBounds, Offset, Outgoing, PartitionId, Topic};
 use crate::domain::units::Timestamp;
 use crate::formats::otlp::Linker;
 use crate::observe::Progress;
@@ -19,7 +22,9 @@ use crate::scoring::engine::{Engine, Restore, state};
 /// Longer than a zombie's transaction can stay open.
 const BARRIER_PATIENCE_SECONDS: u32 = 30;
 
-const START_AFRESH: &str = "to start afresh, give kafka.prefix and kafka.topics.state new names";
+pub fn barrier_key(nonce: u64) -> Vec<u8> {
+    format!("barrier {nonce:016x}").into_bytes()
+}
 
 pub struct Restoration {
     id: PartitionId,
@@ -27,24 +32,32 @@ pub struct Restoration {
     /// When the barrier was committed, or the latest record was read after that.
     heard_at: Option<Timestamp>,
     records: Restore,
-    checkpoint: Option<Checkpoint>,
+    carried: BTreeMap<Vec<u8>, CarriedEvent>,
+    pub checkpoint: Option<Checkpoint>,
     pub complete: bool,
     pub progress: Progress,
     /// The disagreement that the last attempt found.
     pub suspicion: Option<String>,
+    /// When it was last tried in vain to put it to work.
+    pub tried_at: Option<Timestamp>,
+    /// Since when that has failed, and why.
+    pub held_up: Option<(Timestamp, String)>,
 }
 
 impl Restoration {
     pub fn new(id: PartitionId, nonce: u64) -> Self {
         Self {
             id,
-            barrier: format!("barrier {nonce:016x}").into_bytes(),
+            barrier: barrier_key(nonce),
             heard_at: None,
             records: Restore::default(),
+            carried: BTreeMap::new(),
             checkpoint: None,
             complete: false,
             progress: Progress::default(),
             suspicion: None,
+            tried_at: None,
+            held_up: None,
         }
     }
 
@@ -68,6 +81,13 @@ impl Restoration {
             Checkpoint::KEY => {
                 value.map(state::decode).transpose().map(|checkpoint| self.checkpoint = checkpoint)
             }
+            _ if key.starts_with(CarriedEvent::PREFIX) => match value {
+                Some(value) => state::decode(value).map(|event| _ = self.carried.insert(key.to_vec(), event)),
+                None => {
+                    self.carried.remove(key);
+                    Ok(())
+                }
+            },
             _ => self.records.take(key, value),
         };
         self.complete |= key == self.barrier;
@@ -75,51 +95,23 @@ impl Restoration {
             .with_context(|| format!("can't restore state partition {} at offset {}", self.id, record.offset))
     }
 
-    /// Names what is wrong if the group's offset isn't the one that the state was stored with.
-    pub fn disagreement(&self, input: InputBounds, config: &WorkerConfig) -> Option<String> {
-        let (id, group) = (self.id, &config.group);
-        match (self.checkpoint, input.committed?) {
-            (None, committed) => Some(format!(
-                "group {group} is at offset {committed} of partition {id}, but the state topic has no checkpoint \
-                 for it, so the state was deleted. Restore that topic from a copy, or delete the group to score \
-                 all retained events again, which repeats their reports"
-            )),
-            (Some(Checkpoint { next_offset, .. }), committed) if next_offset != committed => Some(format!(
-                "group {group} is at offset {committed} of partition {id}, but the state was stored at offset \
-                 {next_offset}, so the group's offsets were moved. Delete the group to go on from the state"
-            )),
-            _ => None,
-        }
+    pub fn hold_up(&mut self, cause: String, now: Timestamp) {
+        self.tried_at = Some(now);
+        self.held_up = Some((self.held_up.take().map_or(now, |(since, _)| since), cause));
     }
 
-    /// Where to read the input from.
-    pub fn position(&self, input: InputBounds, config: &WorkerConfig) -> Result<Position> {
-        let (id, topic) = (self.id, &config.events_topic);
-        let Some(Checkpoint { next_offset, partitions, .. }) = self.checkpoint else {
-            return Ok(Position::Beginning);
-        };
+    /// Where to read the input from. None for a partition that has never been read.
+    pub fn next_offset(&self, bounds: InputBounds, config: &WorkerConfig) -> Result<Option<Offset>> {
+        let Some(checkpoint) = self.checkpoint else { return Ok(None) };
+        ensure!(!checkpoint.growing, "`rotwatch grow` hasn't finished: stop every scorer, and run it again");
         ensure!(
-            partitions == config.partitions,
-            "{topic} has {} partitions, but its state was stored for {partitions}, so agents have moved; \
-             {START_AFRESH}",
-            config.partitions
+            checkpoint.partitions == config.partitions,
+            "{} has {} partitions, but its state was stored for {}: stop every scorer, and run `rotwatch grow`",
+            config.input.topic,
+            config.partitions,
+            checkpoint.partitions
         );
-        ensure!(
-            next_offset <= input.end,
-            "partition {id} of {topic} ends at offset {}, before the state's {next_offset}, so the topic was \
-             made anew; {START_AFRESH}",
-            input.end
-        );
-        if next_offset < input.earliest {
-            let gone = format!("offsets {next_offset} to {} of {topic} partition {id}", input.earliest - 1);
-            if !config.skip_expired_events {
-                bail!(
-                    "{gone} were deleted before they were scored; to go on without them, set kafka.skip_expired_events"
-                );
-            }
-            tracing::warn!("skipping {gone}, which were deleted before they were scored");
-        }
-        Ok(Position::At(next_offset.max(input.earliest)))
+        config.input.next_offset(self.id, checkpoint, bounds).map(Some)
     }
 
     pub fn finish(mut self, config: &WorkerConfig) -> Result<Partition> {
@@ -127,13 +119,9 @@ impl Restoration {
         let failed = || format!("can't restore state partition {id}");
         let linker = Linker::restore(std::mem::take(&mut self.records.otlp)).with_context(failed)?;
         let engine = Engine::restore(Arc::clone(&config.rules), self.records).with_context(failed)?;
-        let (found, expected) = (engine.session_count(), checkpoint.sessions);
-        ensure!(
-            found == expected,
-            "state partition {id} has {found} sessions, but its checkpoint counts {expected}, so records were \
-             deleted; {START_AFRESH}"
-        );
+        let found = engine.session_count();
+        checkpoint.check_sessions(id, found)?;
         tracing::info!(partition = id, sessions = found, offset = checkpoint.next_offset, "restored");
-        Ok(Partition::new(id, engine, linker, checkpoint))
+        Ok(Partition::new(id, engine, linker, self.carried, checkpoint))
     }
 }

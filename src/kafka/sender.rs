@@ -1,10 +1,11 @@
 //! Puts events on the events topic, each agent's in order.
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 
 use super::Cluster;
 use super::clients::Context;
@@ -14,7 +15,8 @@ use crate::formats::otlp::{Span, span};
 
 #[derive(Clone)]
 pub struct EventSender {
-    producer: FutureProducer<Context>,
+    cluster: Arc<Cluster>,
+    producer: Arc<Mutex<Arc<FutureProducer<Context>>>>,
     topic: String,
     encoding: Encoding,
 }
@@ -22,10 +24,21 @@ pub struct EventSender {
 impl EventSender {
     pub fn new(cluster: &Cluster, encoding: Encoding) -> Result<Self> {
         Ok(Self {
-            producer: cluster.producer(Context::with(()), &[])?,
+            cluster: cluster.clone().into(),
+            producer: Arc::new(Mutex::new(cluster.producer(Context::with(()), &[])?)),
             topic: cluster.events_topic(),
             encoding,
         })
+    }
+
+    /// After a fatal error a producer refuses everything, so it is replaced.
+    fn producer(&self) -> Result<Arc<FutureProducer<Context>>> {
+        let mut producer = self.producer.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, cause)) = producer.client().fatal_error() {
+            tracing::warn!("making a new producer for {}, after a fatal error: {cause}", self.topic);
+            *producer = self.cluster.producer(Context::with(()), &[])?;
+        }
+        Ok(Arc::clone(&producer))
     }
 
     /// Returns once the brokers have them all, but for those that are refused, by position.
@@ -46,11 +59,11 @@ impl EventSender {
         records: impl Iterator<Item = (String, Vec<u8>)>,
     ) -> Result<Vec<(usize, String)>> {
         let failed = || format!("can't write to {}", self.topic);
-        let (mut deliveries, mut refused) = (Vec::new(), Vec::new());
+        let (producer, mut deliveries, mut refused) = (self.producer()?, Vec::new(), Vec::new());
         for (position, (key, value)) in records.enumerate() {
             loop {
                 let record = FutureRecord::to(&self.topic).key(&key).payload(&value);
-                match self.producer.send_result(record) {
+                match producer.send_result(record) {
                     Ok(delivery) => deliveries.push(delivery),
                     Err((error, _)) => match error.rdkafka_error_code() {
                         // The queue drains, if only as its records time out.
@@ -77,5 +90,31 @@ impl EventSender {
             delivery.await?.map_err(|(error, _)| error).with_context(failed)?;
         }
         Ok(refused)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    use super::*;
+    use crate::config::Config;
+    use crate::formats::codec::decode_event;
+
+    /// On librdkafka's mock cluster, since a real broker can't be made to give this answer.
+    #[tokio::test]
+    async fn sending_goes_on_after_a_fatal_error() {
+        let brokers = MockCluster::new(1).unwrap();
+        brokers.create_topic("rotwatch.events", 1, 1).unwrap();
+        let config = Config::with(&format!("[kafka]\nbrokers = '{}'", brokers.bootstrap_servers())).unwrap();
+        let sender = EventSender::new(&Cluster::new(&config.kafka).unwrap(), Encoding::Json).unwrap();
+        let events = [decode_event(br#"{"type": "llm_call", "agent_id": "a", "input_tokens": 1}"#).unwrap()];
+        sender.send(&events).await.unwrap();
+
+        let fatal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
+        brokers.request_errors(RDKafkaApiKey::Produce, &[fatal]);
+        sender.send(&events).await.unwrap_err();
+        assert_eq!(sender.send(&events).await.unwrap(), []);
     }
 }

@@ -25,7 +25,7 @@ impl fmt::Display for TopicId {
     }
 }
 
-/// None if there is no such topic, or if the brokers give no ids, as before Kafka 2.8.
+/// None if the brokers give no ids, as before Kafka 2.8.
 pub(super) fn fetch(
     client: &Client<impl ClientContext>,
     topic: &str,
@@ -68,7 +68,6 @@ unsafe fn id_in(event: *mut c::rd_kafka_event_t) -> Result<Option<TopicId>, RDKa
         }
         match c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(*topics)).into() {
             RDKafkaErrorCode::NoError => {}
-            RDKafkaErrorCode::UnknownTopicOrPartition => return Ok(None),
             code => return Err(code),
         }
         let id = c::rd_kafka_TopicDescription_topic_id(*topics);

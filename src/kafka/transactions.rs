@@ -1,15 +1,17 @@
 //! A transactional producer, with every outcome of a transaction sorted into three.
 
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer,
+};
+use rdkafka::{Message as _, TopicPartitionList};
 
 use super::clients::{Context, is_permanent};
 use super::transport::{Outcome, Outgoing, RecordRef, Topic};
@@ -17,7 +19,10 @@ use super::{Cluster, dead_letter};
 
 /// The same as the session timeout: a dead worker's transaction ends as its partitions move.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A transaction that makes no headway for this long is given up, and its work goes in the next one.
+const HEADWAY_TIMEOUT: Duration = Duration::from_secs(4);
+/// An abort that can't be had at once is left to the next producer, whose start does it.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(1);
 const GLANCE: Duration = Duration::from_micros(200);
 
 type Client = Arc<ThreadedProducer<Context<Deliveries>>>;
@@ -47,26 +52,48 @@ impl Transactions {
             Some(producer) => producer,
             None => match self.connect()? {
                 Ok(producer) => producer,
-                Err(error) => return self.failure(&error, Outcome::Aborted),
+                Err(error) => return self.failure(&error, "can't start a transaction", Outcome::Aborted),
             },
         };
         let deadline = Instant::now() + TRANSACTION_TIMEOUT;
+        producer.context().role.lock().take();
         let prepared = producer
             .begin_transaction()
             .and_then(|()| self.deliver(&producer, records, deadline))
-            .and_then(|()| offsets.map_or(Ok(()), |offsets| send_offsets(&producer, offsets, deadline)));
+            .and_then(|()| offsets.map_or(Ok(()), |offsets| send_offsets(&producer, offsets)));
         if let Err(error) = prepared {
-            // It was never asked to commit. If the abort fails too, the next producer's start aborts it.
-            let aborted = producer.abort_transaction(CALL_TIMEOUT).is_ok();
+            // It was never asked to commit, so it can only end as aborted.
+            producer.purge(PurgeConfig::default().queue().inflight());
+            let aborted = producer.abort_transaction(ABORT_TIMEOUT).is_ok();
+            let undelivered = producer.context().role.lock().take();
             // A thread that was left behind with it could add old offsets to a later transaction.
-            self.producer = (aborted && Arc::strong_count(&producer) == 1).then_some(producer);
-            return self.failure(&error, Outcome::Aborted);
+            self.keep_if(aborted && Arc::strong_count(&producer) == 1, producer);
+            return match undelivered {
+                Some((place, cause)) => {
+                    let error = if is_purge(&cause) { error } else { cause };
+                    self.failure(&error, &format!("can't write to {place}"), Outcome::Aborted)
+                }
+                None => self.failure(&error, "a transaction was aborted", Outcome::Aborted),
+            };
         }
-        if let Err(error) = retrying(deadline, || producer.commit_transaction(CALL_TIMEOUT)) {
-            return self.failure(&error, Outcome::Unknown);
+        // Giving up here costs a restore, so this waits for as long as the transaction could still commit.
+        if let Err(error) =
+            retrying(deadline.max(Instant::now() + HEADWAY_TIMEOUT), |left| producer.commit_transaction(left))
+        {
+            self.keep_if(false, producer);
+            return self.failure(&error, "a commit wasn't confirmed", Outcome::Unknown);
         }
         self.producer = Some(producer);
         Ok(Outcome::Committed)
+    }
+
+    fn keep_if(&mut self, usable: bool, producer: Client) {
+        if usable {
+            self.producer = Some(producer);
+        } else {
+            // Closing it can wait for the very broker that failed.
+            thread::spawn(move || drop(producer));
+        }
     }
 
     /// Also ends whatever transaction an earlier holder of the id left open.
@@ -80,8 +107,8 @@ impl Transactions {
             // A transaction often begins while the broker is still closing the last one.
             ("retry.backoff.ms", "5"),
         ];
-        let producer = Client::new(self.cluster.producer(Context::with(Deliveries::default()), &settings)?);
-        Ok(producer.init_transactions(CALL_TIMEOUT).map(|()| producer))
+        let producer: Client = self.cluster.producer(Context::with(Deliveries::default()), &settings)?;
+        Ok(producer.init_transactions(HEADWAY_TIMEOUT).map(|()| producer))
     }
 
     /// Waits here because `commit_transaction` would, in slices of 100 ms.
@@ -91,24 +118,27 @@ impl Transactions {
         records: impl Iterator<Item = RecordRef<'a>>,
         deadline: Instant,
     ) -> KafkaResult<()> {
-        let wait = || {
+        let (mut waiting, mut headway_at) = (0, Instant::now());
+        let mut wait = || {
             thread::sleep(GLANCE);
-            (Instant::now() < deadline)
-                .then_some(())
-                .ok_or(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut))
+            let now = Instant::now();
+            if std::mem::replace(&mut waiting, producer.in_flight_count()) != waiting {
+                headway_at = now;
+            }
+            let in_time = now < deadline.min(headway_at + HEADWAY_TIMEOUT);
+            in_time.then_some(()).ok_or(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut))
         };
-        producer.context().role.take_failure();
         for record in records {
-            let textless = (!self.cluster.settings.dead_letter_text)
-                .then(|| dead_letter::without_text(record))
-                .flatten();
+            let may_hold_text = record.topic != Topic::DeadLetters || self.cluster.settings.dead_letter_text;
+            let textless = (!may_hold_text).then(|| dead_letter::without_text(record));
             let mut record = base_record(
                 &self.topics[record.topic as usize],
                 textless.as_ref().map_or(record, Outgoing::lend),
             );
             while let Err((error, returned)) = producer.send(record) {
                 if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
-                    return Err(producer.context().role.take_failure().unwrap_or(error));
+                    producer.context().role.note(returned.topic, returned.partition, &error);
+                    return Err(error);
                 }
                 wait()?;
                 record = returned;
@@ -117,29 +147,30 @@ impl Transactions {
         while producer.in_flight_count() > 0 {
             wait()?;
         }
-        producer.context().role.take_failure().map_or(Ok(()), Err)
+        producer.context().role.lock().as_ref().map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
-    fn failure(&self, error: &KafkaError, outcome: fn(String) -> Outcome) -> Result<Outcome> {
+    fn failure(&self, error: &KafkaError, what: &str, outcome: fn(String) -> Outcome) -> Result<Outcome> {
         if is_permanent(error) {
             bail!(
-                "Kafka refuses the transactions of {}: {error}. Check its permissions, and the topics' settings",
+                "Kafka refuses the transactions of {}: {what}: {error}. Check its permissions, and the topics' settings",
                 self.id
             );
         }
         let fenced =
             matches!(error, KafkaError::Transaction(error) if error.code() == RDKafkaErrorCode::Fenced);
         let hint = if fenced { "; if this goes on, two processes share one `instance` name" } else { "" };
-        Ok(outcome(format!("{error}{hint}")))
+        Ok(outcome(format!("{what}: {error}{hint}")))
     }
 }
 
 /// librdkafka ignores the timeout, and waits for ever, if the broker that it last knew as the group's
 /// coordinator has restarted since. So the call is made on a thread that we can leave behind.
-fn send_offsets(producer: &Client, (offsets, group): Offsets, deadline: Instant) -> KafkaResult<()> {
+fn send_offsets(producer: &Client, (offsets, group): Offsets) -> KafkaResult<()> {
+    let deadline = Instant::now() + HEADWAY_TIMEOUT;
     let (producer, (done, result)) = (Arc::clone(producer), mpsc::channel());
     thread::spawn(move || {
-        let send = || producer.send_offsets_to_transaction(&offsets, &group, CALL_TIMEOUT);
+        let send = |left| producer.send_offsets_to_transaction(&offsets, &group, left);
         let sent = retrying(deadline, send);
         drop(producer);
         done.send(sent).ok();
@@ -148,15 +179,19 @@ fn send_offsets(producer: &Client, (offsets, group): Offsets, deadline: Instant)
     result.recv_timeout(deadline.saturating_duration_since(Instant::now())).unwrap_or(timed_out)
 }
 
-fn retrying(deadline: Instant, call: impl Fn() -> KafkaResult<()>) -> KafkaResult<()> {
+fn retrying(deadline: Instant, call: impl Fn(Duration) -> KafkaResult<()>) -> KafkaResult<()> {
     loop {
-        match call() {
+        match call(deadline.saturating_duration_since(Instant::now())) {
             Err(KafkaError::Transaction(error)) if error.is_retriable() && Instant::now() < deadline => {
                 thread::sleep(GLANCE)
             }
             result => return result,
         }
     }
+}
+
+fn is_purge(error: &KafkaError) -> bool {
+    matches!(error.rdkafka_error_code(), Some(RDKafkaErrorCode::PurgeQueue | RDKafkaErrorCode::PurgeInflight))
 }
 
 pub fn base_record<'a>(topic: &'a str, record: RecordRef<'a>) -> BaseRecord<'a, [u8], [u8]> {
@@ -173,15 +208,18 @@ pub fn base_record<'a>(topic: &'a str, record: RecordRef<'a>) -> BaseRecord<'a, 
     }
 }
 
-/// Keeps the first delivery that failed. The rest only follow from it.
+/// Keeps the first record that failed, with where it was going. The rest only follow from it.
 #[derive(Default)]
-struct Deliveries {
-    failure: Mutex<Option<KafkaError>>,
-}
+struct Deliveries(Mutex<Option<(String, KafkaError)>>);
 
 impl Deliveries {
-    fn take_failure(&self) -> Option<KafkaError> {
-        self.failure.lock().unwrap_or_else(PoisonError::into_inner).take()
+    fn lock(&self) -> MutexGuard<'_, Option<(String, KafkaError)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn note(&self, topic: &str, partition: Option<i32>, error: &KafkaError) {
+        let place = || partition.map_or(topic.to_owned(), |id| format!("{topic} partition {id}"));
+        self.lock().get_or_insert_with(|| (place(), error.clone()));
     }
 }
 
@@ -189,12 +227,8 @@ impl ProducerContext for Context<Deliveries> {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = result {
-            self.role
-                .failure
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .get_or_insert_with(|| error.clone());
+        if let Err((error, record)) = result {
+            self.role.note(record.topic(), Some(record.partition()).filter(|id| *id >= 0), error);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::TopicId;
 use crate::domain::units::Timestamp;
 
 pub type PartitionId = i32;
@@ -22,6 +23,8 @@ pub struct Incoming {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub forwarded: bool,
+    /// For one that was forwarded, when it reached the partition that it came from.
+    pub first_arrival: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +53,8 @@ pub type RecordRef<'a> = Outgoing<&'a [u8], &'a [Header]>;
 
 /// Marks an event that has been sent on to its agent's partition.
 pub const FORWARDED: &str = "rotwatch-forwarded";
+/// Goes with `FORWARDED`, and gives the first arrival in milliseconds.
+pub const FIRST_ARRIVAL: &str = "rotwatch-first-arrival";
 /// Marks a report that holds a trigger.
 pub const TRIGGER: &str = "trigger";
 
@@ -62,6 +67,14 @@ impl<Bytes> Outgoing<Bytes> {
         let Self { topic, partition, ref key, ref value, timestamp, ref headers } = *self;
         let [key, value] = [key, value].map(|part| part.as_ref().map(&find));
         RecordRef { topic, partition, key, value, timestamp, headers }
+    }
+}
+
+impl RecordRef<'_> {
+    pub fn into_owned(self) -> Outgoing {
+        let Self { topic, partition, key, value, timestamp, headers } = self;
+        let [key, value] = [key, value].map(|part| part.map(Vec::from));
+        Outgoing { topic, partition, key, value, timestamp, headers: headers.to_vec() }
     }
 }
 
@@ -102,15 +115,17 @@ pub enum Outcome {
     Unknown(String),
 }
 
-/// An `Err` is fatal. Every call blocks, for seconds at most.
+/// An `Err` says why the brokers can't answer yet. Ask again later.
+pub type Answer<T> = Result<T, String>;
+
+/// Any other `Err` is fatal. Every call blocks, for seconds at most.
 pub trait Transport {
     fn now(&self) -> Timestamp;
 
     /// The only call in which partitions come and go. New ones are read from their end, until `seek`.
     fn poll(&mut self, wait: Duration) -> Result<Polled>;
 
-    /// Returns whether it worked. If not, try again later.
-    fn seek(&mut self, partition: PartitionId, to: Position) -> bool;
+    fn seek(&mut self, partition: PartitionId, to: Position) -> Answer<()>;
 
     /// One transaction. It is fenced against other owners only if it has offsets.
     fn commit<'a>(
@@ -119,8 +134,11 @@ pub trait Transport {
         offsets: &[(PartitionId, Offset)],
     ) -> Result<Outcome>;
 
-    /// None if the brokers can't say yet.
-    fn input_bounds(&mut self, partition: PartitionId) -> Option<InputBounds>;
+    fn input_bounds(&mut self, partition: PartitionId) -> Answer<InputBounds>;
+    /// The id that the events topic has now. None if the brokers give no ids.
+    fn events_id(&mut self) -> Answer<Option<TopicId>>;
+    /// Whether its events or its state had no leader a moment ago. It doesn't block.
+    fn is_offline(&self, partition: PartitionId) -> bool;
 
     fn open_state(&mut self, partition: PartitionId) -> Result<()>;
     fn close_state(&mut self, partition: PartitionId) -> Result<()>;
@@ -134,6 +152,7 @@ pub trait Transport {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct InputBounds {
+    pub topic_id: Option<TopicId>,
     pub committed: Option<Offset>,
     pub earliest: Offset,
     pub end: Offset,

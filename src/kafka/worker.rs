@@ -1,16 +1,17 @@
 //! The scoring loop: gather events, then commit their reports, state and offsets as one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
+use super::checkpoint::{Input, is_replaced};
 use super::outbox::Outbox;
 use super::partition::Partition;
 use super::registry::{SchemaWait, Schemas};
 use super::restore::Restoration;
-use super::transport::{Outcome, Outgoing, PartitionId, Polled, Position, Transport};
+use super::transport::{Answer, Outcome, Outgoing, PartitionId, Polled, Position, Transport};
 use crate::domain::units::Timestamp;
 use crate::formats::codec::Encoding;
 use crate::observe::{Condition, Counter, Heartbeat, Stats};
@@ -19,8 +20,13 @@ use crate::scoring::engine::Rules;
 /// These keep a transaction far inside its timeout, and its buffers small.
 const BATCH_RECORDS: usize = 20_000;
 const BATCH_BYTES: usize = 4 << 20;
+const LONGEST_GATHERING_MS: i64 = 1000;
 /// How long a step waits when there is nothing to do, and how long it reads state when restoring.
 const SLICE_MS: i64 = 100;
+/// How long a step may go on putting restored partitions to work, while others are running.
+const RESUMING_MS: i64 = 1000;
+/// Failures that end sooner than this are routine in a rebalance or a change of leader.
+const ROUTINE_SECONDS: u32 = 5;
 
 /// What all workers share.
 pub struct WorkerConfig {
@@ -28,12 +34,10 @@ pub struct WorkerConfig {
     pub stats: Arc<Stats>,
     pub encoding: Encoding,
     pub schemas: Option<Arc<dyn Schemas>>,
-    pub events_topic: String,
-    pub group: String,
+    pub input: Input,
     pub partitions: i32,
     pub commit_ms: u16,
     pub sessions_per_worker: usize,
-    pub skip_expired_events: bool,
 }
 
 pub struct Worker<L> {
@@ -43,12 +47,14 @@ pub struct Worker<L> {
     heartbeat: Arc<Heartbeat>,
     running: BTreeMap<PartitionId, Partition>,
     restoring: BTreeMap<PartitionId, Restoration>,
+    /// Assigned partitions that the events topic has gained since the state was laid out. They wait.
+    added: BTreeSet<PartitionId>,
     outbox: Outbox,
     nonces: fastrand::Rng,
     /// None until the group has first answered.
     in_group: Option<bool>,
-    /// Transactions in a row that failed, and why the last one did.
-    failures: (u32, String),
+    /// Since when transactions have been failing, and why the last one did.
+    failing: Option<(Timestamp, String)>,
     /// When the last gathering ended. The time since counts towards the next commit.
     gathered_at: Timestamp,
 }
@@ -63,34 +69,55 @@ impl<L: Transport> Worker<L> {
             heartbeat,
             running: BTreeMap::new(),
             restoring: BTreeMap::new(),
+            added: BTreeSet::new(),
             outbox: Outbox::default(),
             nonces: fastrand::Rng::with_seed(seed),
             in_group: None,
-            failures: (0, String::new()),
+            failing: None,
             gathered_at: Timestamp::default(),
         }
     }
 
     /// One turn of the loop. It leaves nothing uncommitted unless the commit fails.
     pub fn step(&mut self) -> Result<()> {
-        self.schema_wait.reopen(|id, offset| self.transport.seek(id, Position::At(offset)));
+        self.schema_wait.reopen(|id, offset| self.transport.seek(id, Position::At(offset)).is_ok());
+        self.score_carried();
         self.gather()?;
         self.commit()?;
         self.restore()?;
         self.heartbeat.set_sessions(self.sessions());
         self.heartbeat.set_partitions(self.running.len(), self.restoring.values().map(|it| it.progress));
-        match self.in_group {
-            Some(false) => self.heartbeat.stall("the consumer group can't be reached"),
-            // One abort is routine in a rebalance.
-            _ if self.failures.0 > 2 => self.heartbeat.stall(&self.failures.1),
-            _ if self.schema_wait.obstacle().is_some() => {
-                self.heartbeat.stall(self.schema_wait.obstacle().unwrap_or_default())
-            }
-            None => self.heartbeat.beat(Condition::Starting),
-            _ if !self.restoring.is_empty() => self.heartbeat.beat(Condition::Restoring),
-            _ => self.heartbeat.beat(Condition::Working),
-        }
+        self.show_condition();
         Ok(())
+    }
+
+    fn show_condition(&self) {
+        let Input { topic, group, .. } = &self.config.input;
+        let lasts = |since: Timestamp| self.transport.now() > since.plus_seconds(ROUTINE_SECONDS);
+        let held_up = self.restoring.iter().find_map(|(id, restoration)| {
+            let (_, cause) = restoration.held_up.as_ref().filter(|(since, _)| lasts(*since))?;
+            Some(format!("can't resume {topic} partition {id}: {cause}"))
+        });
+        let stall = (self.in_group == Some(false))
+            .then(|| format!("{topic} isn't being read, since the group {group} can't be reached"))
+            .or((!self.added.is_empty()).then(|| {
+                format!("{topic} has gained partitions, which nothing scores: stop every scorer, and run `rotwatch grow`")
+            }))
+            .or(self.failing.clone().filter(|(since, _)| lasts(*since)).map(|(_, cause)| format!("{topic} isn't being scored: {cause}")))
+            .or(held_up)
+            .or(self.schema_wait.obstacle(topic));
+        let carrying = self.running.values().filter(|partition| partition.carrying);
+        match (stall, self.restoring.len() + carrying.count()) {
+            (Some(cause), _) => self.heartbeat.stall(cause),
+            _ if self.in_group.is_none() => self
+                .heartbeat
+                .explain(Condition::Starting, format!("joining the group {group} to read {topic}")),
+            (None, 0) => self.heartbeat.beat(Condition::Working),
+            (None, count) => self.heartbeat.explain(
+                Condition::Restoring,
+                format!("reading back the state of {count} of the partitions of {topic}"),
+            ),
+        }
     }
 
     fn sessions(&self) -> usize {
@@ -101,6 +128,29 @@ impl<L: Transport> Worker<L> {
         self.running.values().map(|partition| partition.engine.unstored()).sum()
     }
 
+    fn is_full(&self, unstored: usize) -> bool {
+        self.outbox.len() + unstored >= BATCH_RECORDS || self.outbox.bytes() >= BATCH_BYTES
+    }
+
+    /// A partition takes nothing from the events topic until it has scored what `rotwatch grow` left it.
+    fn score_carried(&mut self) {
+        let now = self.transport.now();
+        while !self.is_full(self.unstored()) {
+            let room = self.sessions() < self.config.sessions_per_worker;
+            let Some((id, partition)) = self.running.iter_mut().find(|(_, partition)| partition.carrying)
+            else {
+                return;
+            };
+            if !partition.take_carried(now, room, &self.config, &mut self.outbox) {
+                // What came from the topic meanwhile was dropped.
+                if self.transport.seek(*id, Position::At(partition.next_offset)).is_err() {
+                    return;
+                }
+                partition.carrying = false;
+            }
+        }
+    }
+
     fn gather(&mut self) -> Result<()> {
         let mut now = self.transport.now();
         let only_restoring = self.running.is_empty() && !self.restoring.is_empty();
@@ -109,8 +159,9 @@ impl<L: Transport> Worker<L> {
         let left = interval - (now.0 - self.gathered_at.0).clamp(0, interval / 2);
         let span = if only_restoring { 1 } else { left.max(1) };
         let during = now.0..now.0 + span;
-        // A worker that is behind gets the whole interval, or slow commits would keep it behind.
-        let if_behind = now.0..now.0 + interval;
+        // A worker that is behind gathers for longer than it took to commit, or slow commits would keep it behind.
+        let if_behind =
+            now.0..now.0 + (2 * (now.0 - self.gathered_at.0)).min(LONGEST_GATHERING_MS).max(interval);
         // Kept up as records come, since a worker may have too many partitions to ask each time.
         let (mut sessions, mut unstored) = (self.sessions(), self.unstored());
         // Polls at least once, even with a full batch, or a rebalance could never end.
@@ -148,7 +199,9 @@ impl<L: Transport> Worker<L> {
                 Polled::Revoked(ids) => ids.into_iter().try_for_each(|id| self.release(id))?,
                 Polled::Lost => {
                     self.in_group = Some(false);
-                    let ids = Vec::from_iter(self.running.keys().chain(self.restoring.keys()).copied());
+                    let ids = Vec::from_iter(
+                        self.running.keys().chain(self.restoring.keys()).chain(&self.added).copied(),
+                    );
                     ids.into_iter().try_for_each(|id| self.release(id))?;
                 }
                 Polled::Nothing => {}
@@ -156,14 +209,13 @@ impl<L: Transport> Worker<L> {
             if regrouped {
                 (sessions, unstored) = (self.sessions(), self.unstored());
             }
-            let full = self.outbox.len() + unstored >= BATCH_RECORDS || self.outbox.bytes() >= BATCH_BYTES;
-            if full || !limit.contains(&now.0) {
+            if self.is_full(unstored) || !limit.contains(&now.0) {
                 break;
             }
         }
         self.gathered_at = now;
         // A full batch takes some too, or nothing would expire in a backlog. A failing one must not grow.
-        let room = if self.failures.0 == 0 { BATCH_RECORDS / 2 } else { 0 };
+        let room = if self.failing.is_none() { BATCH_RECORDS / 2 } else { 0 };
         let share = room.div_ceil(self.running.len().max(1));
         for partition in self.running.values_mut() {
             partition.expire(now, share, &self.config, &mut self.outbox);
@@ -174,6 +226,7 @@ impl<L: Transport> Worker<L> {
     /// The broker checks our generation, not what we own, so a partition's output must go with it.
     fn release(&mut self, id: PartitionId) -> Result<()> {
         self.running.remove(&id);
+        self.added.remove(&id);
         self.outbox.forget(id);
         self.schema_wait.retain(|held| held != id);
         match self.restoring.remove(&id) {
@@ -184,9 +237,26 @@ impl<L: Transport> Worker<L> {
 
     /// There is no poll in here, so no partition can leave between sealing and committing.
     fn commit(&mut self) -> Result<()> {
+        if !self.running.values().any(Partition::has_work) {
+            if self.restoring.is_empty() {
+                self.failing = None;
+            }
+            return Ok(());
+        }
+        // When a topic is made anew, librdkafka reads on from its offsets in the old one and says nothing.
+        let topic_id = match self.transport.events_id() {
+            Ok(topic_id) => topic_id,
+            Err(cause) => {
+                self.count(Outcome::Aborted(cause));
+                return Ok(());
+            }
+        };
+        let outdated = self.running.iter().filter(|(_, partition)| is_replaced(partition.topic_id, topic_id));
+        for id in Vec::from_iter(outdated.map(|(id, _)| *id)) {
+            self.begin_restore(id, None)?;
+        }
         let mut busy = Vec::from_iter(self.running.iter_mut().filter(|(_, partition)| partition.has_work()));
         if busy.is_empty() {
-            self.failures.0 *= u32::from(!self.restoring.is_empty());
             return Ok(());
         }
         let checkpoints = Vec::from_iter(
@@ -214,25 +284,24 @@ impl<L: Transport> Worker<L> {
 
     fn count(&mut self, outcome: Outcome) {
         let (Outcome::Aborted(cause) | Outcome::Unknown(cause)) = outcome else {
-            self.failures.0 = 0;
+            self.failing = None;
             return self.config.stats.add(Counter::Commits, 1);
         };
-        if self.failures.0 == 0 {
+        if self.failing.is_none() {
             tracing::info!("a transaction failed, and its work will be done again: {cause}");
         }
-        self.failures = (self.failures.0 + 1, cause);
+        self.failing = Some((self.failing.as_ref().map_or(self.transport.now(), |(since, _)| *since), cause));
         self.config.stats.add(Counter::Aborts, 1);
     }
 
     fn begin_restore(&mut self, id: PartitionId, suspicion: Option<String>) -> Result<()> {
-        ensure!(
-            id < self.config.partitions,
-            "{} has gained partitions, so agents have moved. Start afresh with a new kafka.prefix",
-            self.config.events_topic
-        );
+        if id >= self.config.partitions {
+            self.added.insert(id);
+            return Ok(());
+        }
         if self.running.contains_key(&id) {
             // Only to save reading a backlog that would be thrown away.
-            self.transport.seek(id, Position::End);
+            _ = self.transport.seek(id, Position::End);
         }
         self.release(id)?;
         self.transport.open_state(id)?;
@@ -244,12 +313,17 @@ impl<L: Transport> Worker<L> {
 
     fn restore(&mut self) -> Result<()> {
         let mut now = self.transport.now();
-        let barriers =
-            Vec::from_iter(self.restoring.values().filter_map(|restoration| restoration.barrier(now)));
+        // One that has no leader would fail the transaction for all.
+        let online = self.restoring.iter().filter(|(id, _)| !self.transport.is_offline(**id));
+        let barriers = Vec::from_iter(online.filter_map(|(_, restoration)| restoration.barrier(now)));
         if !barriers.is_empty() {
             let outcome = self.transport.commit(barriers.iter().map(Outgoing::lend), &[])?;
-            if outcome == Outcome::Committed {
-                self.restoring.values_mut().for_each(|restoration| restoration.barrier_committed(now));
+            for id in barriers
+                .iter()
+                .filter_map(|barrier| barrier.partition)
+                .filter(|_| outcome == Outcome::Committed)
+            {
+                self.restoring.entry(id).and_modify(|restoration| restoration.barrier_committed(now));
             }
             self.count(outcome);
         }
@@ -267,9 +341,22 @@ impl<L: Transport> Worker<L> {
         }
 
         self.measure_restores();
-        let complete = self.restoring.iter().filter(|(_, restoration)| restoration.complete);
-        for id in Vec::from_iter(complete.map(|(id, _)| *id)) {
-            if !self.resume(id)? {
+        self.resume_complete()
+    }
+
+    /// Those that have waited longest for a try go first, so that one that fails holds up no other.
+    fn resume_complete(&mut self) -> Result<()> {
+        let complete =
+            self.restoring.iter().filter(|(id, it)| it.complete && !self.transport.is_offline(**id));
+        let mut turns = Vec::from_iter(complete.map(|(id, it)| (it.tried_at, *id)));
+        turns.sort_unstable();
+        let began = self.transport.now();
+        for (_, id) in turns {
+            let (resumed, now) = (self.resume(id)?, self.transport.now());
+            if let (Err(cause), Some(restoration)) = (resumed, self.restoring.get_mut(&id)) {
+                restoration.hold_up(cause, now);
+            }
+            if now.0 - began.0 > RESUMING_MS {
                 break;
             }
         }
@@ -291,26 +378,28 @@ impl<L: Transport> Worker<L> {
         }
     }
 
-    /// Puts a restored partition to work. Returns false if the brokers aren't ready for that.
-    fn resume(&mut self, id: PartitionId) -> Result<bool> {
-        let Some(input) = self.transport.input_bounds(id) else {
-            return Ok(false);
+    /// Puts a restored partition to work, if the brokers are ready for that.
+    fn resume(&mut self, id: PartitionId) -> Result<Answer<()>> {
+        let input = match self.transport.input_bounds(id) {
+            Ok(input) => input,
+            Err(cause) => return Ok(Err(cause)),
         };
         let restoration = &self.restoring[&id];
-        match restoration.disagreement(input, &self.config) {
+        let next_offset = match self.config.input.disagreement(id, restoration.checkpoint, input) {
             Some(found) if restoration.suspicion.as_ref() == Some(&found) => bail!(found),
             // We may have lost the partition unawares, and be looking at its next owner's progress.
-            Some(found) => return self.begin_restore(id, Some(found)).map(|()| true),
-            None if !self.transport.seek(id, restoration.position(input, &self.config)?) => return Ok(false),
-            None => {}
+            Some(found) => return self.begin_restore(id, Some(found)).map(Ok),
+            None => restoration.next_offset(input, &self.config)?,
+        };
+        if let Err(cause) = self.transport.seek(id, next_offset.map_or(Position::Beginning, Position::At)) {
+            return Ok(Err(cause));
         }
         self.transport.close_state(id)?;
         if let Some(restoration) = self.restoring.remove(&id) {
             let mut partition = restoration.finish(&self.config)?;
-            // If expired events were skipped, the next commit records that.
-            partition.next_offset = partition.next_offset.max(input.earliest);
+            partition.start_at(next_offset.unwrap_or(input.earliest), input.topic_id);
             self.running.insert(id, partition);
         }
-        Ok(true)
+        Ok(Ok(()))
     }
 }

@@ -54,7 +54,10 @@ pub struct Progress {
     pub end: Option<i64>,
 }
 
-pub struct Heartbeat(Mutex<(PartStatus, Instant)>);
+pub struct Heartbeat {
+    latest: Mutex<(PartStatus, Instant)>,
+    obstacle: Mutex<Option<String>>,
+}
 
 impl Heartbeat {
     pub(super) fn new(name: String, essential: bool) -> Self {
@@ -67,11 +70,11 @@ impl Heartbeat {
             essential,
             partitions: None,
         };
-        Self(Mutex::new((part, Instant::now())))
+        Self { latest: Mutex::new((part, Instant::now())), obstacle: Mutex::default() }
     }
 
     fn lock(&self) -> MutexGuard<'_, (PartStatus, Instant)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn beat(&self, condition: Condition) {
@@ -80,6 +83,24 @@ impl Heartbeat {
             tracing::info!(part = part.name, "working again");
         }
         (part.condition, part.cause, *at) = (condition, None, Instant::now());
+    }
+
+    /// As `beat`, for a condition that passes by itself but holds work up meanwhile.
+    pub fn explain(&self, condition: Condition, cause: String) {
+        let (part, at) = &mut *self.lock();
+        (part.condition, part.cause, *at) = (condition, Some(cause), Instant::now());
+    }
+
+    /// For a trouble that is seen from outside the loop. While it lasts, the part counts as stalled.
+    pub fn set_obstacle(&self, obstacle: Option<String>) {
+        let part = self.lock().0.name.clone();
+        let mut known = self.obstacle.lock().unwrap_or_else(PoisonError::into_inner);
+        match (&*known, &obstacle) {
+            (_, Some(cause)) if *known != obstacle => tracing::warn!(part, "waiting: {cause}"),
+            (Some(cause), None) => tracing::info!(part, "no longer so: {cause}"),
+            _ => {}
+        }
+        *known = obstacle;
     }
 
     /// Logs the cause when it is new, so that a long outage doesn't flood the log.
@@ -106,8 +127,13 @@ impl Heartbeat {
     }
 
     pub(super) fn part(&self) -> PartStatus {
+        let obstacle = self.obstacle.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let (part, at) = &*self.lock();
-        let condition = if at.elapsed() > STUCK_AFTER { Condition::Stuck } else { part.condition };
-        PartStatus { condition, ..part.clone() }
+        let condition = match obstacle {
+            _ if at.elapsed() > STUCK_AFTER => Condition::Stuck,
+            Some(_) => Condition::Stalled,
+            None => part.condition,
+        };
+        PartStatus { condition, cause: obstacle.or(part.cause.clone()), ..part.clone() }
     }
 }

@@ -21,7 +21,7 @@ use crate::http::mcp::{Reports, Tools};
 use crate::http::server::Server;
 use crate::kafka::registry::Registry;
 use crate::kafka::{
-    Broker, Cluster, EventSender, MetadataClient, Normalizer, ReportFeed, SetupError, Start, Worker,
+    Broker, Cluster, EventSender, Input, MetadataClient, Normalizer, ReportFeed, SetupError, Start, Worker,
     WorkerConfig,
 };
 use crate::observe::{Condition, Heartbeat, Stats};
@@ -193,9 +193,9 @@ impl Daemon {
             retry_until_ready(&heartbeat, &stop, || cluster.prepare_events()).await?;
             let link = MetadataClient::new(&cluster)?;
             while !stop.is_cancelled() {
-                match link.brokers() {
-                    Ok(_) => ingest.beat(Condition::Working),
-                    Err(cause) => ingest.stall(cause.to_string()),
+                match link.obstacle(&cluster.events_topic()) {
+                    None => ingest.beat(Condition::Working),
+                    Some(cause) => ingest.stall(cause),
                 }
                 heartbeat.beat(Condition::Working);
                 stop.run_until_cancelled(tokio::time::sleep(RETRY_AFTER)).await;
@@ -232,12 +232,10 @@ impl Daemon {
                     stats,
                     encoding,
                     schemas,
-                    events_topic: cluster.events_topic(),
-                    group: cluster.name(Broker::GROUP),
+                    input: Input::of(&cluster),
                     partitions,
                     commit_ms: cluster.settings.commit_ms,
                     sessions_per_worker: limit_per_worker.sessions,
-                    skip_expired_events: cluster.settings.skip_expired_events,
                 };
                 let broker = Broker::connect(&cluster, &name, Arc::clone(&heartbeat))?;
                 let mut worker = Worker::new(broker, config.into(), heartbeat, fastrand::u64(..));

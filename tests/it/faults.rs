@@ -1,5 +1,7 @@
 //! Nothing lost and nothing twice, on real servers under faults. `scripts/faults` runs the long form.
 
+mod brokers;
+
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::PathBuf;
@@ -117,6 +119,10 @@ impl Workload {
     }
 }
 
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 fn instance(deployment: &Deployment, name: usize) -> Daemon {
     let mut serve = deployment.rotwatch("serve");
     // The least that brokers allow, since every kill waits this long.
@@ -153,7 +159,6 @@ fn open_transaction_detector(deployment: &Deployment) -> impl Fn() -> bool {
 #[ignore = "needs servers: run scripts/test"]
 fn kills_scaling_and_a_zombie_lose_and_repeat_nothing() {
     const SPARE_PARTS: usize = 30;
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (events, kills, seed) =
         (setting("FAULT_EVENTS", 10_000), setting("FAULT_KILLS", 3), fastrand::u64(..));
     println!("seed {seed}: {events} events, {kills} kills");

@@ -118,7 +118,8 @@ fn avro_in_and_out_gives_the_same_reports() {
 #[ignore = "needs servers: run scripts/test"]
 fn an_unreadable_record_is_set_aside_and_its_neighbours_are_scored() {
     let deployment = Deployment::new();
-    let _daemon = deployment.serve().ready();
+    let _daemon =
+        Daemon::spawn(deployment.rotwatch("serve").env("ROTWATCH_KAFKA__DEAD_LETTER_TEXT", "true")).ready();
     let good = [call("a", 1, 1000), call("a", 2, 2000)];
     let huge = vec![b'x'; 3_000_000];
     let bad: [(&[u8], &str); 5] = [

@@ -1,5 +1,7 @@
 //! Topics and offsets that someone has changed. Each case recovers, or stops with cause and remedy.
 
+mod grow;
+
 use rdkafka::admin::NewPartitions;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
@@ -15,6 +17,7 @@ fn calls(seconds: std::ops::Range<u32>) -> String {
 fn scorer(deployment: &Deployment) -> std::process::Command {
     let mut serve = deployment.rotwatch("serve");
     serve.args(["--roles", "score"]).env_remove("ROTWATCH_CLICKHOUSE__URL");
+    serve.env("ROTWATCH_KAFKA__DEAD_LETTER_TEXT", "false");
     serve
 }
 
@@ -37,6 +40,30 @@ fn place(deployment: &Deployment, partition: i32, offset: i64) -> TopicPartition
     let mut list = TopicPartitionList::new();
     list.add_partition_offset(&deployment.topic("events"), partition, Offset::Offset(offset)).unwrap();
     list
+}
+
+fn delete_topic(deployment: &Deployment, suffix: &str) {
+    let topic = deployment.topic(suffix);
+    let deleted = deployment.admin(async |admin, options| admin.delete_topics(&[&topic], options).await);
+    deleted.unwrap().remove(0).unwrap();
+}
+
+fn add_partitions(deployment: &Deployment, suffix: &str, partitions: usize) {
+    let topic = deployment.topic(suffix);
+    let more = NewPartitions::new(&topic, partitions);
+    let added = deployment.admin(async |admin, options| admin.create_partitions([&more], options).await);
+    added.unwrap().remove(0).unwrap();
+}
+
+/// Waits until the probes show `part` stalled for a cause with these words. Returns its lag.
+#[track_caller]
+fn await_stall(daemon: &Daemon, part: &str, cause: &str) -> u64 {
+    eventually(cause, || {
+        let probe = daemon.get("/readyz").1;
+        let found = probe["parts"].as_array()?.iter().find(|found| found["name"] == part)?;
+        let is_it = found["condition"] == "stalled" && found["cause"].as_str()?.contains(cause);
+        found["lag"].as_u64().filter(|_| is_it)
+    })
 }
 
 fn delete_group(deployment: &Deployment) {
@@ -84,12 +111,7 @@ fn state_that_kafka_has_compacted_restores_whole() {
 #[ignore = "needs servers: run scripts/test"]
 fn an_emptied_state_topic_stops_the_daemon_and_the_remedy_works() {
     let (deployment, _) = stopped();
-    let state = deployment.topic("state");
-    deployment
-        .admin(async |admin, options| admin.delete_topics(&[&state], options).await)
-        .unwrap()
-        .remove(0)
-        .unwrap();
+    delete_topic(&deployment, "state");
     let words = start(&deployment).failure();
     assert_contains(&words, "the state was deleted");
     assert_contains(&words, "delete the group");
@@ -140,26 +162,23 @@ fn events_that_expired_unscored_are_skipped_only_on_request() {
 
 #[test]
 #[ignore = "needs servers: run scripts/test"]
-fn a_changed_partition_count_stops_the_daemon() {
+fn a_deleted_events_topic_is_named_and_its_successor_is_scored_from_its_start_only_on_request() {
     let (deployment, _) = stopped();
-    let grow = |suffix| {
-        let topic = deployment.topic(suffix);
-        let more = NewPartitions::new(&topic, Deployment::PARTITIONS as usize + 1);
-        deployment
-            .admin(async |admin, options| admin.create_partitions([&more], options).await)
-            .unwrap()
-            .remove(0)
-            .unwrap();
-    };
-    let running = Daemon::spawn(
-        scorer(&deployment).env("ROTWATCH_KAFKA__PROPERTIES__TOPIC_METADATA_REFRESH_INTERVAL_MS", "500"),
-    )
-    .ready();
-    grow("events");
-    assert_contains(&running.failure(), "has gained partitions");
-    assert_contains(&start(&deployment).failure(), "they must match");
-    grow("state");
-    assert_contains(&start(&deployment).failure(), "its state was stored for 4");
+    let mut serve = deployment.rotwatch("serve");
+    let running =
+        Daemon::spawn(serve.args(["--roles", "api,score"]).env_remove("ROTWATCH_CLICKHOUSE__URL")).ready();
+    delete_topic(&deployment, "events");
+    for part in ["score.0", "ingest"] {
+        await_stall(&running, part, &format!("the topic {} doesn't exist", deployment.topic("events")));
+    }
+    assert_eq!(running.get("/readyz").0, 503);
+
+    // More than the old topic had, so that its offsets are in range.
+    deployment.send(&calls(3..10));
+    assert_contains(&running.failure(), "made anew");
+    assert_contains(&start(&deployment).failure(), "from its start, set kafka.skip_expired_events");
+    let _daemon = Daemon::spawn(scorer(&deployment).env("ROTWATCH_KAFKA__SKIP_EXPIRED_EVENTS", "true"));
+    assert_same_reports(deployment.await_reports(10), replay(&calls(0..10)));
 }
 
 #[test]
@@ -179,8 +198,33 @@ fn dead_letters_are_listed_and_sent_again_once() {
     let listed = letters("list").remove(0);
     assert_contains(listed["cause"].as_str().unwrap(), "raise limits.agents");
     assert_eq!(listed["value"].as_str().unwrap().parse::<Value>().unwrap()["agent_id"], "b");
+    assert_eq!(deployment.records("dead-letters")[0].value, None);
     assert_eq!((letters("resend"), letters("resend")), (vec![json!({"sent": 1})], vec![json!({"sent": 0})]));
     assert_eq!((&listed["resent"], &letters("list")[0]["resent"]), (&json!(false), &json!(true)));
     let _daemon = start(&deployment);
     assert_same_reports(deployment.await_reports(2), replay(&(calls(0..1) + &refused)));
+}
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn a_dead_letter_holds_no_text_and_says_when_its_origin_is_gone() {
+    let deployment = Deployment::new();
+    let daemon = start(&deployment).ready();
+    let bad = r#"{"type": "chunk", "agent_id": "a", "chunk_id": "c", "text": "the secret plan", "tokens": "secret"}"#;
+    deployment.produce("events", [(Some("a"), bad.as_bytes()); 2]);
+    let held = deployment.await_records("dead-letters", 2);
+    assert!(held.iter().all(|letter| letter.value.is_none() && !format!("{letter:?}").contains("secret")));
+    assert!(!daemon.stop_for_log().contains("secret"));
+
+    let expired = place(&deployment, deployment.records("events")[0].partition, 1);
+    deployment.admin(async |admin, options| admin.delete_records(&expired, options).await).unwrap();
+    let letters = |arguments: &[&str]| run(deployment.rotwatch("dead-letters").args(arguments), "").ok();
+    let listed = letters(&["list", "--format", "json"]).json();
+    let contents =
+        Vec::from_iter(listed.iter().map(|letter| json!([letter["origin_gone"], letter["value"]])));
+    assert_eq!(contents, [json!([true, null]), json!([false, bad])]);
+    assert_eq!(letters(&["list"]).stdout.matches("retention has removed its origin").count(), 1);
+    let resent = letters(&["resend"]);
+    assert_eq!(resent.stdout.trim(), "Sent again: 1");
+    assert_contains(&resent.stderr, "offset 0: its origin is gone: retention has removed it");
 }

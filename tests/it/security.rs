@@ -1,5 +1,7 @@
 //! Secured servers. Topics, permissions and grants are read from the manual, so that it is what is tested.
 
+mod oauth;
+
 use std::path::Path;
 use std::process::Command;
 use std::thread;

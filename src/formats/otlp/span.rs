@@ -192,6 +192,10 @@ impl Span {
     }
 }
 
+pub(super) fn key(group: u64) -> String {
+    format!("otlp-{group:x}")
+}
+
 /// Keys and values for the events topic. A group has one key, so its spans stay in order.
 pub fn encode(spans: &[Span]) -> Vec<(String, Vec<u8>)> {
     let mut spans = Vec::from_iter(spans);
@@ -207,7 +211,7 @@ pub fn encode(spans: &[Span]) -> Vec<(String, Vec<u8>)> {
             _ => records.push((span.group, [RECORD_START, text.as_bytes()].concat())),
         }
     }
-    let closed = |(group, value): (u64, Vec<u8>)| (format!("otlp-{group:x}"), [&value[..], b"]}"].concat());
+    let closed = |(group, value): (u64, Vec<u8>)| (key(group), [&value[..], b"]}"].concat());
     records.into_iter().map(closed).collect()
 }
 

@@ -16,6 +16,8 @@ use crate::observe::{Counter, Stats};
 /// These keep a transaction far inside its timeout.
 const MOST_RECORDS: usize = 10_000;
 const MOST_BYTES: usize = 16 << 20;
+/// Entries that a dead letter names. With more left out, it stands for the whole record.
+const MOST_LISTED: usize = 10_000;
 
 #[derive(Default)]
 pub struct Batch {
@@ -32,11 +34,27 @@ pub struct Batch {
 impl Batch {
     /// A record with a bad span becomes a dead letter, and its other spans go on.
     pub fn take(&mut self, topic: String, record: Incoming, settings: &Settings) {
+        self.take_entries(topic, record, settings, |_| true);
+    }
+
+    /// As `take`, for the entries at the positions that are `wanted`.
+    pub fn take_entries(
+        &mut self,
+        topic: String,
+        record: Incoming,
+        settings: &Settings,
+        wanted: impl Fn(usize) -> bool,
+    ) {
         let source = (topic, record.partition);
         self.offsets.insert(source.clone(), record.offset + 1);
         let value = record.value.as_deref().unwrap_or_default();
+        let mut left_out = Vec::new();
         let taken = Encoding::of(value).decode(value).and_then(|entries| {
-            let mapped = otlp::map(&entries, settings);
+            let mut mapped = otlp::map(&entries, settings);
+            mapped.spans.retain(|(position, _)| wanted(*position));
+            mapped.events.retain(|(position, _)| wanted(*position));
+            mapped.rejected.retain(|(position, _)| wanted(*position));
+            left_out.extend(mapped.rejected.iter().map(|(position, _)| position.to_string()));
             self.unrelated += mapped.unrelated;
             // Their own size is known only once they are sorted and encoded.
             self.bytes += if mapped.spans.is_empty() { 0 } else { value.len() };
@@ -54,9 +72,18 @@ impl Batch {
             })
         });
         if let Err(cause) = taken {
-            self.causes
-                .push(format!("{} partition {} offset {}: {cause}", source.0, source.1, record.offset));
-            self.push(None, dead_letter::of(record, &source.0, &cause));
+            self.causes.push(format!(
+                "{} partition {} offset {}: {}",
+                source.0,
+                source.1,
+                record.offset,
+                dead_letter::without_quotation(&cause.to_string())
+            ));
+            let mut letter = dead_letter::of(record, &source.0, &cause);
+            if (1..=MOST_LISTED).contains(&left_out.len()) {
+                letter.headers.push((dead_letter::ENTRIES, left_out.join(",")));
+            }
+            self.push(None, letter);
         }
     }
 

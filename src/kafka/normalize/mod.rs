@@ -6,6 +6,7 @@
 mod batch;
 mod input;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Cluster;
 use super::transactions::Transactions;
-use super::transport::{Outcome, Polled, Topic};
+use super::transport::{Incoming, Outcome, Outgoing, Polled, Topic};
 use crate::formats::otlp::Settings;
 use crate::observe::{Condition, Counter, Heartbeat, Stats};
 use batch::Batch;
@@ -149,6 +150,15 @@ impl Normalizer {
         }
         Ok(Some(outcome))
     }
+}
+
+/// What a dead letter's record gives now. If the letter lists `entries`, the others were taken before.
+pub(super) fn again(record: Incoming, entries: Option<&String>, settings: &Settings) -> Vec<Outgoing> {
+    let listed = entries.map(|list| BTreeSet::from_iter(list.split(',').flat_map(str::parse::<usize>)));
+    let mut batch = Batch::default();
+    let wanted = |position| listed.as_ref().is_none_or(|listed| listed.contains(&position));
+    batch.take_entries(record.topic.to_string(), record, settings, wanted);
+    batch.records().map(|record| record.into_owned()).collect()
 }
 
 fn pause(stop: &CancellationToken, span: Duration) {

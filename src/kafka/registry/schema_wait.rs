@@ -75,7 +75,8 @@ impl SchemaWait {
         self.holds.retain(|partition, _| is_ours(*partition));
     }
 
-    pub fn obstacle(&self) -> Option<&str> {
-        self.holds.values().next().map(|hold| hold.cause.as_str())
+    pub fn obstacle(&self, topic: &str) -> Option<String> {
+        let (partition, hold) = self.holds.first_key_value()?;
+        Some(format!("{topic} partition {partition} is held: {}", hold.cause))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::num::NonZeroU128;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use fastrand::Rng;
 
 use super::Sabotage;
 use crate::domain::units::Timestamp;
+use crate::kafka::TopicId;
 use crate::kafka::transport::*;
 
 pub const PARTITIONS: i32 = 3;
@@ -23,6 +25,11 @@ pub struct Cluster {
     pub rng: Rng,
     pub now: Timestamp,
     pub faults: bool,
+    /// Of the events topic.
+    pub partitions: i32,
+    /// An events partition whose leader never answers, though the brokers still list it.
+    pub unanswering: Option<PartitionId>,
+    events_id: TopicId,
     sabotage: Option<Sabotage>,
     /// A slot with no record is a transaction's marker, or was compacted away.
     logs: BTreeMap<(Topic, PartitionId), Vec<Option<Entry>>>,
@@ -62,6 +69,9 @@ impl Cluster {
             rng: Rng::with_seed(seed),
             now,
             faults: true,
+            partitions: PARTITIONS,
+            unanswering: None,
+            events_id: TopicId(NonZeroU128::MIN),
             sabotage,
             logs: BTreeMap::new(),
             transactions: Vec::new(),
@@ -87,6 +97,11 @@ impl Cluster {
             key: record.key.map(Vec::from),
             value: record.value.map(Vec::from),
             forwarded: record.headers.iter().any(|(name, _)| *name == FORWARDED),
+            first_arrival: record
+                .headers
+                .iter()
+                .find(|(name, _)| *name == FIRST_ARRIVAL)
+                .map(|(_, at)| Timestamp(at.parse().unwrap())),
         };
         transport.push(Some(Entry { record, transaction }));
         transaction.into_iter().for_each(|id| _ = self.transactions[id].touched.insert(place));
@@ -134,7 +149,7 @@ impl Cluster {
     }
 
     pub fn compact(&mut self) {
-        for partition in 0..PARTITIONS {
+        for partition in 0..self.partitions {
             let mut latest = BTreeMap::new();
             for record in self.committed(Topic::State, partition) {
                 if let Some(older) = latest.insert(record.key, record.offset) {
@@ -144,12 +159,19 @@ impl Cluster {
         }
     }
 
+    /// Deletes the events topic and makes it again. As in librdkafka, consumers keep their positions.
+    pub fn replace_events(&mut self) {
+        self.logs.retain(|(topic, _), _| *topic != Topic::Events);
+        self.offsets.clear();
+        self.events_id = TopicId(self.events_id.0.saturating_add(1));
+    }
+
     pub fn is_drained(&self) -> bool {
         let unread = |partition| {
             let mut position = self.offsets.get(&partition).copied().unwrap_or(0);
             self.read((Topic::Events, partition), &mut position).is_some()
         };
-        !(0..PARTITIONS).any(unread)
+        !(0..self.partitions).any(unread)
             && self.transactions.iter().all(|transaction| transaction.committed.is_some())
     }
 
@@ -161,7 +183,7 @@ impl Cluster {
 
     /// Asks a partition's owner to give it up.
     pub fn revoke(&mut self) {
-        let partition = self.rng.i32(0..PARTITIONS);
+        let partition = self.rng.i32(0..self.partitions);
         if let Some(owner) = self.owners.get(&partition) {
             self.members[*owner].news.push_back(Polled::Revoked(vec![partition]));
         }
@@ -169,7 +191,7 @@ impl Cluster {
 
     pub fn assign(&mut self) {
         let present = Vec::from_iter((0..self.members.len()).filter(|member| self.members[*member].in_group));
-        for partition in 0..PARTITIONS {
+        for partition in 0..self.partitions {
             if !self.owners.contains_key(&partition)
                 && let Some(&member) = self.rng.choice(&present)
             {
@@ -258,15 +280,15 @@ impl Transport for Connection {
         })
     }
 
-    fn seek(&mut self, partition: PartitionId, to: Position) -> bool {
+    fn seek(&mut self, partition: PartitionId, to: Position) -> Answer<()> {
         let mut cluster = self.cluster.borrow_mut();
         let position = match to {
-            _ if cluster.unlucky(10) => return false,
+            _ if cluster.unlucky(10) => return Err("no answer".into()),
             Position::Beginning => 0,
             Position::At(offset) => offset,
             Position::End => cluster.logs.get(&(Topic::Events, partition)).map_or(0, Vec::len) as Offset,
         };
-        self.inputs.get_mut(&partition).map(|input| *input = (position, false)).is_some()
+        self.inputs.get_mut(&partition).map(|input| *input = (position, false)).ok_or("not assigned".into())
     }
 
     fn commit<'a>(
@@ -315,13 +337,28 @@ impl Transport for Connection {
         }
     }
 
-    fn input_bounds(&mut self, partition: PartitionId) -> Option<InputBounds> {
+    fn input_bounds(&mut self, partition: PartitionId) -> Answer<InputBounds> {
+        let topic_id = self.events_id()?;
         let mut cluster = self.cluster.borrow_mut();
+        if cluster.unanswering == Some(partition) {
+            cluster.pass(2000);
+            return Err("its leader doesn't answer".into());
+        }
         let mut open = cluster.transactions.iter().filter(|transaction| transaction.committed.is_none());
         let unstable = open.any(|transaction| transaction.offsets.iter().any(|(id, _)| *id == partition));
         let end = cluster.logs.get(&(Topic::Events, partition)).map_or(0, Vec::len) as Offset;
-        let bounds = InputBounds { committed: cluster.offsets.get(&partition).copied(), earliest: 0, end };
-        (!unstable && !cluster.unlucky(4)).then_some(bounds)
+        let bounds =
+            InputBounds { topic_id, committed: cluster.offsets.get(&partition).copied(), earliest: 0, end };
+        (!unstable && !cluster.unlucky(4)).then_some(bounds).ok_or("no answer".into())
+    }
+
+    fn events_id(&mut self) -> Answer<Option<TopicId>> {
+        let mut cluster = self.cluster.borrow_mut();
+        if cluster.unlucky(20) { Err("no answer".into()) } else { Ok(Some(cluster.events_id)) }
+    }
+
+    fn is_offline(&self, _: PartitionId) -> bool {
+        self.cluster.borrow_mut().unlucky(20)
     }
 
     fn open_state(&mut self, partition: PartitionId) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The real worker on a simulated cluster, under seeded faults. The oracle is one undisturbed engine.
 
 mod cluster;
+mod scenarios;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -9,10 +10,12 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Result, ensure};
 
-use super::partition::Checkpoint;
-use super::registry::Schemas;
+use super::checkpoint::{Checkpoint, Input};
+use super::grow::Growth;
+use super::registry::{SchemaWait, Schemas};
 use super::transport::{Outgoing, Topic};
 use super::{Worker, WorkerConfig, home_of};
+use crate::domain::event::Event;
 use crate::formats::codec::{Encoding, SchemaId, WriterSchema, decode_event};
 use crate::observe::Stats;
 use crate::scoring::engine::tests::{START, random_events, rules};
@@ -20,6 +23,7 @@ use crate::scoring::engine::{Applied, Engine};
 use cluster::{Cluster, Connection, Killed, PARTITIONS};
 
 const SCHEDULES: u64 = 2000;
+const SCHEDULES_WITH_GROWTH: u64 = 100;
 const DAY_SECONDS: u32 = 86_400;
 
 /// Ways to break the protocol on purpose, to show that the simulation notices.
@@ -33,7 +37,8 @@ enum Sabotage {
 }
 
 struct Workload {
-    input: Vec<Outgoing>,
+    /// Each with the event that it holds, if it can be read.
+    input: Vec<(Option<Event>, Option<Vec<u8>>)>,
     reports: Vec<Vec<u8>>,
     unreadable: usize,
 }
@@ -45,24 +50,14 @@ impl Workload {
         let (mut engine, mut input, mut reports) = (Engine::new(rules("")), Vec::new(), Vec::new());
         for event in random_events(seed, 30) {
             let event = decode_event(event.to_string().as_bytes()).unwrap();
-            // One agent's producer hashes keys in another way.
-            let partition =
-                (home_of(&event, PARTITIONS) + i32::from(event.agent_id == "agent-0")) % PARTITIONS;
-            input.push(Outgoing::new(
-                Topic::Events,
-                Some(partition),
-                Vec::new(),
-                Some(
-                    if input.len() % 8 == 3 { Encoding::Registered(1) } else { Encoding::Json }.event(&event),
-                ),
-            ));
+            let encoding = if input.len() % 8 == 3 { Encoding::Registered(1) } else { Encoding::Json };
+            input.push((Some(event.clone()), Some(encoding.event(&event))));
             if let Applied::Reported(report) = engine.apply(&event, START, true).unwrap() {
                 reports.push(*report);
             }
         }
         reports.extend(engine.expire(START.plus_seconds(DAY_SECONDS), usize::MAX));
-        let unreadable =
-            [7, 19].map(|at| input.insert(at, Outgoing::new(Topic::Events, Some(0), Vec::new(), None))).len();
+        let unreadable = [7, 19].map(|at| input.insert(at, (None, None))).len();
         reports.sort_by(|a, b| a.agent_id.cmp(&b.agent_id));
         Self {
             input,
@@ -84,10 +79,15 @@ impl Schemas for FlakyRegistry {
     }
 }
 
+fn input() -> Input {
+    Input { topic: "events".into(), group: "score".into(), skip_expired_events: false }
+}
+
 struct Simulation {
     cluster: Rc<RefCell<Cluster>>,
     config: Arc<WorkerConfig>,
     workers: Vec<(usize, Worker<Connection>)>,
+    state_partitions: i32,
 }
 
 impl Simulation {
@@ -97,17 +97,16 @@ impl Simulation {
             stats: Stats::new(),
             encoding: Encoding::Json,
             schemas: Some(Arc::new(FlakyRegistry(fastrand::Rng::with_seed(seed).into()))),
-            events_topic: "events".into(),
-            group: "score".into(),
+            input: input(),
             partitions: PARTITIONS,
             commit_ms: 100,
             sessions_per_worker: usize::MAX,
-            skip_expired_events: false,
         };
         Self {
             cluster: Rc::new(Cluster::new(seed, START, sabotage).into()),
             config: config.into(),
             workers: Vec::new(),
+            state_partitions: PARTITIONS,
         }
     }
 
@@ -153,16 +152,76 @@ impl Simulation {
         anyhow::bail!("the workers never finished")
     }
 
-    fn run(mut self, workload: &Workload) -> Result<()> {
-        for record in &workload.input {
-            self.cluster.borrow_mut().append(record.lend(), None);
-            let steps = self.cluster.borrow_mut().rng.u8(..4);
-            (0..steps).try_for_each(|_| self.step())?;
+    fn stop_workers(&mut self) {
+        self.workers.drain(..).for_each(|(member, _)| self.cluster.borrow_mut().evict(member));
+    }
+
+    /// One run of `rotwatch grow`, which may be killed or get no answer. Returns whether it finished.
+    fn grow(&mut self, partitions: i32) -> Result<bool> {
+        self.stop_workers();
+        let (connection, cluster) = (Connection::join(&self.cluster), &self.cluster);
+        let (member, events, state) = (connection.member, cluster.borrow().partitions, self.state_partitions);
+        cluster.borrow_mut().assign();
+        let growth = Growth::new(
+            connection,
+            input(),
+            SchemaWait::new(self.config.schemas.clone()),
+            partitions,
+            member as u64,
+        );
+        let grown = growth.run(events, state, |topic| {
+            match topic {
+                Topic::State => self.state_partitions = partitions,
+                _ => cluster.borrow_mut().partitions = partitions,
+            }
+            cluster.borrow_mut().assign();
+            Ok(())
+        });
+        cluster.borrow_mut().evict(member);
+        Arc::get_mut(&mut self.config).unwrap().partitions = partitions;
+        match grown {
+            Err(error) if error.is::<Killed>() || error.to_string() == "no answer" => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    fn run(mut self, workload: &Workload, with_growth: bool) -> Result<()> {
+        // The partitions that a growth which hasn't finished is going to. Events come meanwhile too.
+        let mut growing = None;
+        for (event, value) in &workload.input {
+            let mut cluster = self.cluster.borrow_mut();
+            // One agent's producer hashes keys in another way.
+            let place = |event: &Event| {
+                (home_of(event, cluster.partitions) + i32::from(event.agent_id == "agent-0"))
+                    % cluster.partitions
+            };
+            let record = Outgoing::new(
+                Topic::Events,
+                Some(event.as_ref().map_or(0, place)),
+                Vec::new(),
+                value.clone(),
+            );
+            cluster.pass(1);
+            cluster.append(record.lend(), None);
+            if with_growth && cluster.rng.u8(..12) == 0 {
+                growing = growing.or(Some(cluster.partitions + cluster.rng.i32(1..=2)));
+            }
+            let steps = cluster.rng.u8(..4);
+            drop(cluster);
+            match growing {
+                Some(partitions) if steps > 0 && self.grow(partitions)? => growing = None,
+                Some(_) => {}
+                None => (0..steps).try_for_each(|_| self.step())?,
+            }
+        }
+        if let Some(partitions) = growing {
+            self.cluster.borrow_mut().faults = false;
+            ensure!(self.grow(partitions)?, "the growth never finished");
         }
         self.settle(Cluster::is_drained)?;
         self.cluster.borrow_mut().pass(i64::from(DAY_SECONDS) * 1000);
         self.settle(|cluster| {
-            cluster.is_drained() && (0..PARTITIONS).all(|partition| is_erased(cluster, partition))
+            cluster.is_drained() && (0..cluster.partitions).all(|partition| is_erased(cluster, partition))
         })?;
 
         let cluster = self.cluster.borrow();
@@ -187,7 +246,7 @@ fn is_erased(cluster: &Cluster, partition: i32) -> bool {
 fn first_failure(sabotage: Option<Sabotage>) -> Option<(u64, anyhow::Error)> {
     (0..SCHEDULES).find_map(|seed| {
         let workload = &WORKLOADS[seed as usize % WORKLOADS.len()];
-        Some((seed, Simulation::new(seed, sabotage).run(workload).err()?))
+        Some((seed, Simulation::new(seed, sabotage).run(workload, false).err()?))
     })
 }
 
@@ -195,6 +254,16 @@ fn first_failure(sabotage: Option<Sabotage>) -> Option<(u64, anyhow::Error)> {
 fn no_schedule_of_faults_loses_repeats_or_reorders_a_report() {
     if let Some((seed, error)) = first_failure(None) {
         panic!("seed {seed}: {error:#}");
+    }
+}
+
+#[test]
+fn growing_changes_no_report_however_often_it_is_interrupted() {
+    for seed in 0..SCHEDULES_WITH_GROWTH {
+        if let Err(error) = Simulation::new(seed, None).run(&WORKLOADS[seed as usize % WORKLOADS.len()], true)
+        {
+            panic!("seed {seed}: {error:#}");
+        }
     }
 }
 

@@ -212,6 +212,38 @@ impl Session {
 /// One session's values, by their kind and number.
 type Parts = BTreeMap<(u8, u32), Vec<u8>>;
 
+/// Whose the records of some state are, so that it can be divided in another way.
+pub struct Owners<'a> {
+    /// Each session's `agent_id`, and the keys of its records.
+    pub sessions: Vec<(String, Vec<Vec<u8>>)>,
+    pub otlp: Vec<(&'a [u8], &'a [u8])>,
+}
+
+impl<'a> Owners<'a> {
+    /// From the latest value of each key.
+    pub fn of(records: Vec<(&'a [u8], &'a [u8])>) -> Result<Self, StateError> {
+        let (otlp, others): (Vec<_>, Vec<_>) =
+            records.into_iter().partition(|(key, _)| key.first() == Some(&OTLP));
+        let mut sessions = BTreeMap::<&[u8], (Option<String>, Vec<Vec<u8>>)>::new();
+        for (key, value) in others {
+            let session =
+                key.get(1..=size_of::<SessionKey>()).ok_or_else(|| damaged("its key isn't one of ours"))?;
+            let (agent_id, keys) = sessions.entry(session).or_default();
+            if key[0] == IDENTITY {
+                *agent_id = Some(decode::<Identity>(value)?.agent_id);
+            }
+            keys.push(key.to_vec());
+        }
+        let sessions = sessions.into_values().map(|(agent_id, keys)| Some((agent_id?, keys)));
+        Ok(Self {
+            sessions: sessions
+                .collect::<Option<_>>()
+                .ok_or_else(|| damaged("part of a session is missing"))?,
+            otlp,
+        })
+    }
+}
+
 /// Gathers records, oldest first. Only the last value of each key is ever decoded.
 #[derive(Default)]
 pub struct Restore {

@@ -293,7 +293,7 @@ fn what_no_wait_would_mend_is_a_dead_letter() {
 
 #[test]
 #[ignore = "needs servers: run scripts/test"]
-fn dead_letters_can_leave_text_out_and_resend_says_what_it_can_t_send() {
+fn dead_letters_leave_text_out_and_resend_says_what_it_can_t_send() {
     let deployment = Deployment::new();
     let serve = |agents| {
         let settings = [("ROTWATCH_KAFKA__DEAD_LETTER_TEXT", "false"), ("ROTWATCH_LIMITS__AGENTS", agents)];
@@ -313,17 +313,14 @@ fn dead_letters_can_leave_text_out_and_resend_says_what_it_can_t_send() {
     deployment.produce("reports", [(Some("a"), &br#"{"schema_version": "secret"}"#[..])]);
     let letters = deployment.await_records("dead-letters", 4);
     let listed = run(deployment.rotwatch("dead-letters").args(["list", "--format", "json"]), "").ok();
-    assert!(!listed.stdout.contains("secret") && !listed.stdout.contains("c2VjcmV0"), "{}", listed.stdout);
+    assert!(letters.iter().all(|letter| letter.value.is_none() && !format!("{letter:?}").contains("secret")));
     assert_contains(&listed.stdout, "tokens: expected a whole number");
     assert!(letters.iter().any(|letter| letter.headers["rotwatch-text-left-out"] == "1200000"));
     daemon.stop();
 
     let _daemon = serve("2");
     let resent = run(deployment.rotwatch("dead-letters").arg("resend"), "").ok();
-    assert_eq!(
-        (resent.stdout.trim(), resent.stderr.matches("contents weren't kept").count()),
-        ("Sent again: 1", 3)
-    );
+    assert_eq!((resent.stdout.trim(), resent.stderr.matches("too large").count()), ("Sent again: 3", 1));
     let mut last = call("a", 2);
     last["session_id"] = "2".into();
     deployment.send(&lines([&last]));

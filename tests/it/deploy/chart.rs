@@ -43,6 +43,18 @@ fn the_chart_lints_and_refuses_bad_values_with_the_cause() {
     }
 }
 
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn keda_is_given_brokers_that_resolve_from_another_namespace() {
+    let brokers = r"config.kafka.brokers=kafka:9092\, SASL_SSL://other:9093\,kafka.data.svc:9092\,10.0.0.1:9092\,[::1]:9092";
+    let template =
+        ["template", "helm", "--namespace", "agents", "--set", "keda.enabled=true", "--set", brokers];
+    assert_contains(
+        &run(tool("helm").args(template), "").ok().stdout,
+        "bootstrapServers: kafka.agents.svc:9092,other.agents.svc:9093,kafka.data.svc:9092,10.0.0.1:9092,[::1]:9092\n",
+    );
+}
+
 /// One test, because the API server is slow to start.
 #[test]
 #[ignore = "needs servers: run scripts/test"]

@@ -16,28 +16,46 @@ pub struct Stack {
     pub folder: TempDir,
     /// With any, Kafka has a second port that is secured.
     users: String,
+    brokers: usize,
 }
 
 impl Stack {
     pub fn up() -> Self {
-        Self::start(TempDir::new().unwrap(), String::new())
+        Self::start(TempDir::new().unwrap(), String::new(), 1)
     }
 
     /// Each user's password is `password-of-NAME`, and the authority is `ca.pem` in the folder.
     pub fn secured(users: &[&str]) -> Self {
-        Self::start(certificates(), users.join(" "))
+        Self::start(certificates(), users.join(" "), 1)
     }
 
-    fn start(folder: TempDir, users: String) -> Self {
-        let stack = Self { folder, users };
+    pub fn of_three_brokers() -> Self {
+        Self::start(TempDir::new().unwrap(), String::new(), 3)
+    }
+
+    /// Kafka's `oauth` port takes tokens that are signed with these keys.
+    pub fn trusting(jwks: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        std::fs::write(folder.path().join("jwks.json"), jwks).unwrap();
+        Self::start(folder, String::new(), 1)
+    }
+
+    fn start(folder: TempDir, users: String, brokers: usize) -> Self {
+        let stack = Self { folder, users, brokers };
         stack.run("up");
         stack
     }
 
     pub fn run(&self, action: &str) -> String {
         let mut script = Command::new(in_project("scripts/stack"));
-        script.arg(action).env("STACK_DIR", self.folder.path()).env("STACK_USERS", &self.users);
+        script.args(action.split(' ')).env("STACK_DIR", self.folder.path());
+        script.env("STACK_USERS", &self.users).env("STACK_BROKERS", self.brokers.to_string());
         run(&mut script, "").ok().stdout
+    }
+
+    pub fn signal(&self, server: &str, signal: &str) {
+        let id = std::fs::read_to_string(self.folder.path().join(format!("{server}.pid"))).unwrap();
+        run(Command::new("kill").args(["-s", signal, id.trim()]), "").ok();
     }
 
     /// On the open ports, where anything is allowed.

@@ -17,6 +17,9 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 type Fixes = &'static [(&'static str, &'static str)];
 
 const KAFKA_FIXES: Fixes = &[
+    ("takes its tokens from", "docs/security.md has the settings"),
+    ("can't get a token", "check the settings under kafka.oauth, and that their source answers"),
+    ("invalid_token", "check that the token has the audience, issuer and scope that the brokers expect"),
     ("bad setting", "correct it: librdkafka's CONFIGURATION.md lists the properties"),
     (
         "certificate verify failed",

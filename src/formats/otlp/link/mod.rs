@@ -170,6 +170,25 @@ impl Linker {
         self.contexts.store_changes(CONTEXT, &mut sink);
     }
 
+    /// Pairs the key of each state record with the key that its spans have on the events topic. Traces come
+    /// first, since only their contexts say where they belong. One with none left is passed over.
+    pub fn placement(records: &[(&[u8], &[u8])]) -> Result<Vec<(Vec<u8>, String)>, StateError> {
+        let linker =
+            Self::restore(records.iter().map(|(key, value)| (key.to_vec(), value.to_vec())).collect())?;
+        let group_of = |key: &Key| Some(linker.contexts.get(*key)?.group);
+        let mut placed = Vec::from_iter(records.iter().filter_map(|(stored, _)| {
+            let (kind, key) =
+                stored.split_last_chunk().map(|(kind, key)| (kind, Key::from_be_bytes(*key)))?;
+            let group = match kind {
+                TRACE => linker.traces.get(key)?.contexts.iter().find_map(group_of)?,
+                _ => group_of(&key)?,
+            };
+            Some((stored.to_vec(), super::span::key(group)))
+        }));
+        placed.sort_by_key(|(key, _)| !key.starts_with(TRACE));
+        Ok(placed)
+    }
+
     /// From the latest value of each key.
     pub fn restore(records: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Self, StateError> {
         let mut linker = Self::default();
