@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -17,7 +18,8 @@ const PAGE_BYTES: usize = 8 << 20;
 #[derive(Clone)]
 pub struct ReportLog(SqliteReader);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ReportFeedPage")]
 pub struct ReportPage<R> {
     pub reports: Vec<R>,
     /// When each report's event arrived.

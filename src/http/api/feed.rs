@@ -24,7 +24,7 @@ pub struct FeedQuery {
 #[utoipa::path(
     get, path = "/v1/reports", operation_id = "getReports", security(("read_token" = []), ()),
     params(FeedQuery),
-    responses((status = 200, description = "The answer.", body = Object)),
+    responses((status = 200, description = "The answer.", body = ref("#/components/schemas/ReportFeedPage"))),
 )]
 pub async fn page(
     State(log): State<ReportLog>,

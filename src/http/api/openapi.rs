@@ -17,7 +17,7 @@ use utoipa::openapi::{Content, OpenApi, Ref, Response, ResponseBuilder};
 use super::Receipt;
 use super::advice::Timeout;
 use super::error::ErrorBody;
-use crate::store::StoredReport;
+use crate::store::{ReportPage, StoredReport};
 
 #[derive(utoipa::OpenApi)]
 #[openapi(info(title = "rotwatch"), paths(dashboard, document))]
@@ -56,7 +56,7 @@ impl Schemas {
         let settings = SchemaSettings::draft2020_12().for_serialize();
         let settings = settings.with(|settings| settings.definitions_path = "/components/schemas".into());
         let mut generator = settings.into_generator();
-        generator.subschema_for::<(Receipt, Timeout)>();
+        generator.subschema_for::<(Receipt, Timeout, ReportPage<StoredReport>)>();
         Self(generator)
     }
 
