@@ -43,7 +43,10 @@ impl Ingest {
 
     /// Call it before `ask`. It takes no event, and may be cancelled.
     pub async fn prepare_to_ask(&self) -> Result<()> {
-        Ok(())
+        match self {
+            Self::Standalone(_) => Ok(()),
+            Self::Kafka(sender) => sender.prepare_to_ask().await,
+        }
     }
 
     /// As `send`, for one session's events. The advice comes once the last has been scored.
@@ -60,7 +63,7 @@ impl Ingest {
                 };
                 Ok((inbox.send(batch).await?, advice))
             }
-            Self::Kafka(_) => Err(anyhow!("only a standalone daemon gives advice")),
+            Self::Kafka(sender) => sender.ask(&events, fingerprint).await,
         }
     }
 }

@@ -8,6 +8,7 @@ use rdkafka::Offset as At;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
+use super::answers::AnswerWriter;
 use super::clients::{Context, QUERY_TIMEOUT, incoming, list, offset, survive};
 use super::consumer::{GroupConsumer, ReadFrom};
 use super::transactions::Transactions;
@@ -19,6 +20,7 @@ use super::{Cluster, Input, TopicId, topic_id};
 use crate::domain::units::Timestamp;
 use crate::observe::Heartbeat;
 use crate::observe::clock;
+use crate::scoring::engine::Advice;
 
 pub struct Broker {
     // Dropped in this order, so that no transaction outlives our place in the group.
@@ -27,6 +29,7 @@ pub struct Broker {
     events_topic: String,
     state: Arc<BaseConsumer<Context>>,
     state_topic: Arc<str>,
+    answers: AnswerWriter,
 }
 
 impl Broker {
@@ -44,6 +47,7 @@ impl Broker {
             events_topic: cluster.events_topic(),
             state: cluster
                 .consumer("restore", &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")])?,
+            answers: AnswerWriter::new(cluster.clone()),
             state_topic: cluster.topic(Topic::State).into(),
         })
     }
@@ -110,6 +114,10 @@ impl Transport for Broker {
         [self.events_topic.as_str(), &*self.state_topic]
             .iter()
             .any(|topic| self.input.watch.is_offline(topic, partition))
+    }
+
+    fn send_advice(&mut self, request: u64, advice: &Advice) {
+        self.answers.send(request, advice);
     }
 
     fn open_state(&mut self, partition: PartitionId) -> Result<()> {

@@ -14,6 +14,7 @@ use rdkafka::producer::{FutureProducer, Producer as _, ProducerContext, Threaded
 use rdkafka::types::RDKafka;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset as At, TopicPartitionList};
 
+use super::answers::Ask;
 use super::oauth::{Client, Tokens};
 use super::transport::{FIRST_ARRIVAL, FORWARDED, Incoming, Offset, PartitionId, Topic};
 use crate::config;
@@ -85,6 +86,7 @@ impl Cluster {
             Topic::Reports => (&names.reports, "reports"),
             Topic::State => (&names.state, "state"),
             Topic::DeadLetters => (&names.dead_letters, "dead-letters"),
+            Topic::Answers => (&None, "answers"),
         };
         own.clone().unwrap_or_else(|| self.name(suffix))
     }
@@ -280,6 +282,7 @@ pub fn incoming(message: &BorrowedMessage, topic: Arc<str>) -> Incoming {
         timestamp: message.timestamp().to_millis().map(Timestamp),
         key: message.key().map(<[u8]>::to_vec),
         value: super::registry::framed_value(message).map(Into::into),
+        ask: header(Ask::HEADER).and_then(|it| Ask::decode(it.value?)),
         forwarded: header(FORWARDED).is_some(),
         first_arrival: header(FIRST_ARRIVAL)
             .and_then(|it| str::from_utf8(it.value?).ok()?.parse().ok())

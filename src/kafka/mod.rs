@@ -1,5 +1,6 @@
 //! The distributed runtime: Kafka's groups place the work, and its transactions make it exactly once.
 
+mod answers;
 mod broker;
 mod carried;
 mod checkpoint;

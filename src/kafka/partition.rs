@@ -14,7 +14,7 @@ use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, Encoding};
 use crate::formats::otlp::{Linker, Span, span};
 use crate::observe::{Counter, PendingCounts};
-use crate::scoring::engine::Engine;
+use crate::scoring::engine::{Advice, Engine};
 
 pub struct Partition {
     id: PartitionId,
@@ -33,6 +33,8 @@ pub struct Partition {
     sealed: bool,
     counts: PendingCounts,
     dead_letters: u64,
+    /// For requests for advice, by their ids, until their events are committed.
+    pub answers: Vec<(u64, Advice)>,
 }
 
 impl Partition {
@@ -58,6 +60,7 @@ impl Partition {
             sealed: false,
             counts: PendingCounts::default(),
             dead_letters: 0,
+            answers: Vec::new(),
         }
     }
 
@@ -151,7 +154,11 @@ impl Partition {
             anyhow::ensure!(!record.forwarded, "it was forwarded, but its agent belongs to partition {home}");
             return self.forward(event, home, arrival, outbox);
         }
-        if let Some(report) = self.counts.applied(self.engine.apply(&event, arrival, room)?, arrival) {
+        let applied = self.engine.apply(&event, arrival, room);
+        if let Some(ask) = record.ask {
+            self.answers.push((ask.id, self.engine.advise(&event, &applied, ask.fingerprint)));
+        }
+        if let Some(report) = self.counts.applied(applied?, arrival) {
             self.report(&report, arrival, config, outbox);
         }
         Ok(())

@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
+use tokio::sync::oneshot;
 
 use super::Cluster;
+use super::answers::{AnswerReader, Ask};
 use super::clients::Context;
 use crate::domain::event::Event;
 use crate::formats::codec::Encoding;
 use crate::formats::otlp::{Span, span};
+use crate::scoring::engine::Advice;
 
 #[derive(Clone)]
 pub struct EventSender {
@@ -19,6 +23,7 @@ pub struct EventSender {
     producer: Arc<Mutex<Arc<FutureProducer<Context>>>>,
     topic: String,
     encoding: Encoding,
+    answers: Arc<AnswerReader>,
 }
 
 impl EventSender {
@@ -28,6 +33,7 @@ impl EventSender {
             producer: Arc::new(Mutex::new(cluster.producer(Context::with(()), &[])?)),
             topic: cluster.events_topic(),
             encoding,
+            answers: AnswerReader::new(cluster.clone()),
         })
     }
 
@@ -43,12 +49,31 @@ impl EventSender {
 
     /// Returns once the brokers have them all, but for those that are refused, by position.
     pub async fn send(&self, events: &[Event]) -> Result<Vec<(usize, String)>> {
-        self.produce(events.iter().map(|event| (event.agent_id.clone(), self.encoding.event(event)))).await
+        self.produce(self.records(events), None).await
+    }
+
+    /// Call it before `ask`. It sends nothing, and may be cancelled.
+    pub async fn prepare_to_ask(&self) -> Result<()> {
+        self.answers.ready().await
+    }
+
+    /// As `send`. The advice comes once the last event has been scored.
+    pub async fn ask(
+        &self,
+        events: &[Event],
+        fingerprint: u64,
+    ) -> Result<(Vec<(usize, String)>, oneshot::Receiver<Advice>)> {
+        let (ask, advice) = self.answers.expect(fingerprint);
+        Ok((self.produce(self.records(events), Some(ask)).await?, advice))
+    }
+
+    fn records(&self, events: &[Event]) -> impl ExactSizeIterator<Item = (String, Vec<u8>)> {
+        events.iter().map(|event| (event.agent_id.clone(), self.encoding.event(event)))
     }
 
     /// Returns once the brokers have them all. The scorer that has their partition links them.
     pub async fn send_spans(&self, spans: &[Span]) -> Result<()> {
-        match self.produce(span::encode(spans).into_iter()).await?.first() {
+        match self.produce(span::encode(spans).into_iter(), None).await?.first() {
             Some((_, cause)) => bail!("can't write a record of spans to {}: {cause}", self.topic),
             None => Ok(()),
         }
@@ -56,13 +81,18 @@ impl EventSender {
 
     async fn produce(
         &self,
-        records: impl Iterator<Item = (String, Vec<u8>)>,
+        records: impl ExactSizeIterator<Item = (String, Vec<u8>)>,
+        ask: Option<Ask>,
     ) -> Result<Vec<(usize, String)>> {
         let failed = || format!("can't write to {}", self.topic);
         let (producer, mut deliveries, mut refused) = (self.producer()?, Vec::new(), Vec::new());
+        let count = records.len();
         for (position, (key, value)) in records.enumerate() {
             loop {
-                let record = FutureRecord::to(&self.topic).key(&key).payload(&value);
+                let mut record = FutureRecord::to(&self.topic).key(&key).payload(&value);
+                record.headers = ask.filter(|_| position + 1 == count).map(|ask| {
+                    OwnedHeaders::new().insert(Header { key: Ask::HEADER, value: Some(&ask.encode()) })
+                });
                 match producer.send_result(record) {
                     Ok(delivery) => deliveries.push(delivery),
                     Err((error, _)) => match error.rdkafka_error_code() {

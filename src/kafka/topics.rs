@@ -47,6 +47,10 @@ impl Topic {
             // Only closed segments are compacted, so small ones keep restores short.
             Self::State => vec![("cleanup.policy", "compact"), ("segment.bytes", "67108864")],
             Self::Reports | Self::DeadLetters => vec![("cleanup.policy", "delete")],
+            // An answer is of no use once its caller has gone.
+            Self::Answers => {
+                vec![("cleanup.policy", "delete"), ("retention.ms", "3600000"), ("segment.ms", "3600000")]
+            }
         }
     }
 }
@@ -60,6 +64,11 @@ impl Cluster {
     /// For a process that only reads reports.
     pub async fn prepare_reports(&self) -> Result<(), SetupError> {
         Admin::new(self)?.ensure_all(Topic::READING).await
+    }
+
+    /// For a process that is asked for advice.
+    pub(super) async fn prepare_answers(&self) -> Result<(), SetupError> {
+        Admin::new(self)?.ensure_all(&[Topic::Answers]).await
     }
 
     /// Returns the number of input partitions.
@@ -185,7 +194,8 @@ impl<'a> Admin<'a> {
 
     async fn create(&self, topic: Topic, options: AdminOptions) -> Result<(), SetupError> {
         let name = self.cluster.topic(topic);
-        let partitions = if topic == Topic::DeadLetters { 1 } else { self.partitions };
+        let partitions =
+            if matches!(topic, Topic::DeadLetters | Topic::Answers) { 1 } else { self.partitions };
         let replicas = match self.cluster.settings.replication_factor {
             Some(chosen) => chosen.into(),
             None => self.link.brokers()?.len().min(SAFE_REPLICAS) as i32,

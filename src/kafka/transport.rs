@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::TopicId;
+use super::answers::Ask;
 use crate::domain::units::Timestamp;
+use crate::scoring::engine::Advice;
 
 pub type PartitionId = i32;
 pub type Offset = i64;
@@ -23,6 +25,8 @@ pub struct Incoming {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub forwarded: bool,
+    /// Set on the last event of a request for advice.
+    pub ask: Option<Ask>,
     /// For one that was forwarded, when it reached the partition that it came from.
     pub first_arrival: Option<Timestamp>,
 }
@@ -33,6 +37,8 @@ pub enum Topic {
     Reports,
     State,
     DeadLetters,
+    /// Never written in a transaction.
+    Answers,
 }
 
 pub type Header = (&'static str, String);
@@ -139,6 +145,9 @@ pub trait Transport {
     fn events_id(&mut self) -> Answer<Option<TopicId>>;
     /// Whether its events or its state had no leader a moment ago. It doesn't block.
     fn is_offline(&self, partition: PartitionId) -> bool;
+
+    /// Answers a request for advice, once its events are committed. It may be lost, and doesn't block.
+    fn send_advice(&mut self, _request: u64, _advice: &Advice) {}
 
     fn open_state(&mut self, partition: PartitionId) -> Result<()>;
     fn close_state(&mut self, partition: PartitionId) -> Result<()>;

@@ -273,7 +273,12 @@ impl<L: Transport> Worker<L> {
         match outcome {
             Outcome::Committed => {
                 self.outbox.clear();
-                busy.iter_mut().for_each(|(_, partition)| self.config.stats.commit(partition.committed()));
+                for (_, partition) in &mut busy {
+                    self.config.stats.commit(partition.committed());
+                    for (request, advice) in partition.answers.drain(..) {
+                        self.transport.send_advice(request, &advice);
+                    }
+                }
             }
             Outcome::Aborted(_) => {}
             Outcome::Unknown(_) => offsets.iter().try_for_each(|(id, _)| self.begin_restore(*id, None))?,

@@ -96,3 +96,27 @@ fn standalone_an_answer_takes_every_event_into_account_and_changes_no_report() {
     assert!(!triggers(&answer).is_empty());
     assert_eq!(ask(&serve(), &request), answer);
 }
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn on_kafka_any_replica_answers_and_a_request_that_timed_out_can_be_resent() {
+    let deployment = Deployment::new();
+    let serve = |role| {
+        let mut command = deployment.rotwatch("serve");
+        Daemon::spawn(command.args(["--roles", role]).env_remove("ROTWATCH_CLICKHOUSE__URL")).ready()
+    };
+    let (one, other) = (serve("api"), serve("api"));
+    let request = [call("d", 1, 127_000), tool("d", 2, 100)];
+    let timeout = eventually("the events to be stored", || {
+        let (status, answer) = one.post("/v1/advice?timeout=1", lines(&request));
+        assert_eq!(status, 504, "{answer}");
+        (answer["accepted"] == 2).then_some(answer)
+    });
+    assert_contains(timeout["error"].as_str().unwrap(), "timed out after 1 seconds");
+
+    let _scorer = serve("score");
+    let mut published = replay(&lines(&request));
+    assert_eq!(triggers(&ask(&other, &request)), triggers(&published[0]));
+    published.extend(contract(&one, &other));
+    assert_same_reports(deployment.await_reports(published.len()), published);
+}

@@ -96,6 +96,7 @@ impl Cluster {
             timestamp: Some(self.now),
             key: record.key.map(Vec::from),
             value: record.value.map(Vec::from),
+            ask: None,
             forwarded: record.headers.iter().any(|(name, _)| *name == FORWARDED),
             first_arrival: record
                 .headers
