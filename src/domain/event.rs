@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
+use crate::domain::file_key::FileKey;
 use crate::domain::labels::Labels;
 use crate::domain::sketch::Sketch;
 use crate::domain::string_enum;
@@ -178,6 +179,13 @@ pub struct ToolCall {
     /// Whether the result is a skill or a rules file.
     #[serde(skip_serializing_if = "is_default")]
     pub instructions: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "FileKey::spell")]
+    pub files_read: Vec<FileKey>,
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "FileKey::spell")]
+    pub files_written: Vec<FileKey>,
+    /// Whether the call waits for something that is still running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waiting: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -196,6 +204,9 @@ pub struct NewChunk {
     pub derived_from: Vec<String>,
     pub text_hash: Option<TextHash>,
     pub sketch: Option<Sketch>,
+    /// Whether a prompt leans on the conversation before it, and so begins no new task.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_up: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

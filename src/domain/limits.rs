@@ -16,6 +16,8 @@ pub const TOKENS: u64 = 1_000_000_000;
 pub const LISTED_CHUNKS: usize = 16_384;
 /// Ids in `derived_from`.
 pub const PARENTS: usize = 256;
+/// Paths in `files_read`, and in `files_written`.
+pub const FILES: usize = 32;
 /// A failed call's `error` is cut to this many characters.
 pub const ERROR_CHARS: usize = 200;
 

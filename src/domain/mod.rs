@@ -1,6 +1,7 @@
 //! The types that every layer shares: events in, reports out, and the units and limits of both.
 
 pub mod event;
+pub mod file_key;
 pub mod labels;
 pub mod limits;
 pub mod report;

@@ -129,6 +129,17 @@ pub struct Quality {
     pub freshness: Option<f64>,
     pub insufficient_context: bool,
     pub coverage: Option<f64>,
+    /// Null if no measure is inferred.
+    #[serde(default)]
+    pub inferred: Option<Inferred>,
+}
+
+/// Which measures rest on inference, and not on a producer's tags.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Inferred {
+    pub density: bool,
+    pub contamination_score: bool,
+    pub freshness: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -168,6 +179,9 @@ pub struct Recommendation {
     /// How many more ids `evict` or `chunk_ids` would have if this were a trigger.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chunks_left_out: Option<u32>,
+    /// Whether it rests on inference. Such advice is never above `medium`.
+    #[serde(default)]
+    pub inferred: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

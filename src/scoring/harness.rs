@@ -34,6 +34,8 @@ pub struct Harness {
     pub carried_tokens: Tokens,
     #[serde(default)]
     pub counts_only_messages: bool,
+    #[serde(default)]
+    pub evicts: bool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -52,6 +52,12 @@ pub struct Topic {
     meaning: Option<Meaning>,
 }
 
+impl Topic {
+    pub fn of_words(words: Words) -> Self {
+        Self { words, meaning: None }
+    }
+}
+
 /// An embedding, scaled to signed bytes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Meaning(ByteBuf);

@@ -10,6 +10,7 @@ use super::{BadRecord, usage};
 use crate::domain::event::{
     Body, Cause, Compacted, Event, FinishReason, LlmCall, NewChunk, TaskStarted, ToolCall, Usage,
 };
+use crate::domain::file_key::FileKey;
 use crate::domain::limits;
 use crate::domain::units::{TextHash, Timestamp, Tokens};
 use crate::scoring::digest;
@@ -41,6 +42,7 @@ fields! {
     model call_id input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
     context_window usage error max_output_tokens cache_write_1h_tokens finish_reason cost_usd limit_tokens
     server_tool_calls argument_tokens instructions forced
+    files_read files_written waiting follows_up
     tool arguments arguments_hash result result_hash outcome_hash result_tokens
     chunk_id tokens text text_hash sketch kind relevance task_id stage_id gated modified_at
     importance source version derived_from
@@ -236,6 +238,9 @@ impl<'a> Fields<'a> {
             sketch: self.sketch().parsed()?.or(digested.sketch),
             argument_tokens: self.argument_tokens().tokens()?.unwrap_or(digested.argument_tokens),
             instructions: self.instructions().flag()? || digested.instructions,
+            files_read: file_keys(self.files_read())?.unwrap_or(digested.files_read),
+            files_written: file_keys(self.files_written())?.unwrap_or(digested.files_written),
+            waiting: self.waiting().flag()? || digested.waiting,
             tool: digested.tool,
         })
     }
@@ -255,6 +260,7 @@ impl<'a> Fields<'a> {
             task_id: self.task_id().id()?,
             stage_id: self.stage_id().id()?,
             gated: self.gated().flag()?,
+            follows_up: self.follows_up().flag()? || digested.follows_up,
             modified_at: self.modified_at().time()?,
             importance: self.importance().share()?,
             source: hashed(self.source()),
@@ -279,6 +285,10 @@ impl std::str::FromStr for EventType {
             format!("expected one of {}", Vec::from_iter(types.map(|cause| cause.as_str())).join(", "))
         })
     }
+}
+
+fn file_keys(field: Field<Loose>) -> Checked<Option<Vec<FileKey>>> {
+    Ok(field.ids(limits::FILES)?.map(|paths| paths.iter().map(|path| FileKey::of(path)).collect()))
 }
 
 fn hashed(field: Field<Loose>) -> Option<TextHash> {

@@ -27,6 +27,9 @@ struct Alert {
     /// Set from when it clears until it next triggers.
     cleared_at: Option<Timestamp>,
     failed: bool,
+    /// It hasn't triggered since it was raised, because it would gain too little.
+    #[serde(default)]
+    held_back: bool,
 }
 
 /// A finding as it is to be reported.
@@ -53,10 +56,24 @@ impl Alerts {
         self.0.iter().any(|alert| alert.listed && alert.is(signal, action))
     }
 
+    /// Whether a finding is new, has risen, or is back after the cool-down.
+    pub(super) fn is_news(&self, finding: &Finding, now: Timestamp, rules: &Triggers) -> bool {
+        self.find(finding).is_none_or(|alert| finding.priority > alert.peak || alert.has_cooled(now, rules))
+    }
+
+    pub(super) fn is_held_back(&self, finding: &Finding) -> bool {
+        self.find(finding).is_some_and(|alert| alert.held_back)
+    }
+
+    fn find(&self, finding: &Finding) -> Option<&Alert> {
+        self.0.iter().find(|alert| alert.is(finding.signal, finding.action))
+    }
+
     pub fn have_advised_compacting(&self) -> bool {
         use Action::*;
         self.0
             .iter()
+            .filter(|alert| !alert.held_back)
             .any(|alert| matches!(alert.action, PlanCompaction | CompactContext | ImmediateContextReset))
     }
 
@@ -89,8 +106,6 @@ impl Alerts {
 
     fn list(&mut self, finding: Finding, now: Timestamp, sequence: u32, rules: &Triggers) -> Listed {
         let expiry = now.plus_seconds(rules.expiry_seconds);
-        let cooled =
-            |alert: &Alert| alert.cleared_at.is_some_and(|at| now >= at.plus_seconds(rules.cooldown_seconds));
         // A context on its way down from stronger advice about its size needs no new trigger.
         let stronger = |alert: &Alert| match alert.signal {
             Signal::Overflow => true,
@@ -98,7 +113,9 @@ impl Alerts {
             _ => false,
         };
         let quiet = finding.signal == Signal::Degradation
-            && self.0.iter().any(|alert| stronger(alert) && !cooled(alert));
+            && self.0.iter().any(|alert| stronger(alert) && !alert.has_cooled(now, rules));
+        let is_due =
+            self.is_news(&finding, now, rules) || (finding.worthwhile && self.is_held_back(&finding));
 
         let fresh = Alert {
             signal: finding.signal,
@@ -111,6 +128,7 @@ impl Alerts {
             listed: true,
             cleared_at: None,
             failed: false,
+            held_back: !finding.worthwhile,
         };
         let known = self.0.iter().position(|alert| alert.is(finding.signal, finding.action));
         let position = known.unwrap_or_else(|| {
@@ -120,7 +138,7 @@ impl Alerts {
         let alert = &mut self.0[position];
         let repeats = finding.signal == Signal::Overflow;
         let mut trigger = known.is_none();
-        if finding.firm && (finding.priority > alert.peak || cooled(alert)) {
+        if finding.firm && is_due {
             *alert = Alert { first_raised: alert.first_raised, ..fresh };
             trigger = true;
         } else if finding.firm && repeats && (alert.failed || now >= alert.expires_at) {
@@ -131,7 +149,7 @@ impl Alerts {
         alert.listed = true;
         Listed {
             finding,
-            trigger: trigger && !quiet,
+            trigger: trigger && finding.worthwhile && !quiet,
             raised: alert.raised,
             attempt: alert.attempt,
             // Other advice is never repeated, and is good for as long as it is listed.
@@ -172,6 +190,10 @@ impl Alerts {
 }
 
 impl Alert {
+    fn has_cooled(&self, now: Timestamp, rules: &Triggers) -> bool {
+        self.cleared_at.is_some_and(|at| now >= at.plus_seconds(rules.cooldown_seconds))
+    }
+
     fn is(&self, signal: Signal, action: Action) -> bool {
         (self.signal, self.action) == (signal, action)
     }

@@ -1,6 +1,6 @@
 //! Advice about what a context holds. Each piece names the chunks behind it.
 
-use super::{Detector, Evidence, Finding, Remedy, counted, percent};
+use super::{Detector, Evidence, Finding, MEDIUM, Remedy, counted, percent};
 use crate::domain::report::{Action, Signal};
 use crate::domain::units::Tokens;
 use crate::scoring::context::{Chunk, Chunks, Context, Fault};
@@ -14,7 +14,7 @@ pub const POISONING: Detector = Detector {
     find: |evidence| {
         evidence.health.patterns.poisoning.filter(|risk| *risk > 0.0)?;
         let poisoned = evidence.context.chunks.index().poisoned;
-        let action = if poisoned.droppable == Tokens::ZERO {
+        let action = if poisoned.droppable == Tokens::ZERO || !evidence.can_evict() {
             Action::VerifyOutputs
         } else if patterns::errors_persist(evidence.context, &evidence.params.scoring.patterns) {
             Action::TruncateContext
@@ -31,6 +31,9 @@ pub const POISONING: Detector = Detector {
             Action::EvictChunks => format!("{poison}."),
             Action::TruncateContext => {
                 format!("{poison}, and the last {errors} failed. Go back to before the first.")
+            }
+            _ if evidence.context.chunks.index().poisoned.droppable > Tokens::ZERO => {
+                format!("{poison}. This agent can't drop them: check the work that rests on them.")
             }
             _ if finding.tokens > Tokens::ZERO => {
                 format!("{poison}. They are in the system prompt or the task: correct them.")
@@ -59,7 +62,14 @@ pub const LOOP: Detector = Detector {
         patterns::current_loop(evidence.context, &evidence.params.scoring.patterns)?;
         Some(evidence.finding(Signal::Loop, Action::BreakLoop, Tokens::ZERO))
     },
-    reason: |evidence, _, _| match evidence.context.activity.repeats.cycle() {
+    reason: |evidence, _, _| match evidence.context.cycle() {
+        Some(cycle) if cycle.is_a_wait => {
+            let minutes = counted(cycle.active_seconds / 60, "minute");
+            format!(
+                "The agent has polled {} times in {minutes} with no change. What it waits for may be stuck.",
+                cycle.repeats
+            )
+        }
         Some(cycle) if cycle.length > 1 => {
             format!(
                 "A cycle of {} tool calls has run {} times with the same results.",
@@ -71,7 +81,7 @@ pub const LOOP: Detector = Detector {
         }
     },
     remedy: |evidence, finding| {
-        let calls = evidence.context.activity.repeats.cycle().map_or(0, |cycle| cycle.length * cycle.repeats);
+        let calls = evidence.context.cycle().map_or(0, |cycle| cycle.length * cycle.repeats);
         let results = evidence.context.chunks.iter().rev().filter(|chunk| chunk.tool.is_some());
         let results = Vec::from_iter(results.take(calls as usize));
         let mut remedy = Remedy::ending(evidence, finding, results.iter().rev().copied());
@@ -86,20 +96,27 @@ pub const CONTAMINATION: Detector = Detector {
     find: |evidence| {
         let share = 1.0 - evidence.health.quality.contamination_score?;
         let tokens = quality::foreign(evidence.context).droppable;
-        worth_evicting(
-            evidence,
-            Signal::Contamination,
-            tokens,
-            share,
-            *evidence.params.scoring.advice.contamination,
-        )
+        let rules = &evidence.params.scoring.advice;
+        if !evidence.context.infers_tasks() {
+            return worth_evicting(evidence, Signal::Contamination, tokens, share, *rules.contamination);
+        }
+        // A summary keeps the gist, so it is safer than an eviction if the old task isn't over after all.
+        let finding = evidence.finding(Signal::Contamination, Action::CompactContext, tokens);
+        evidence.past(share, *rules.new_task, finding).filter(|_| tokens >= rules.least_tokens.max(Tokens(1)))
     },
     reason: |evidence, finding, _| {
         let share = percent(1.0 - evidence.health.quality.contamination_score.unwrap_or(1.0));
-        format!(
-            "{share} of the tagged context came from another task or stage without a gate; {} tokens can go.",
-            finding.tokens
-        )
+        let tokens = finding.tokens;
+        if evidence.context.infers_tasks() {
+            format!(
+                "This looks like a new task, so compact or start afresh. Earlier work holds {tokens} tokens \
+                 that it hasn't used, {share} of the conversation."
+            )
+        } else {
+            format!(
+                "{share} of the tagged context came from another task or stage without a gate; {tokens} tokens can go."
+            )
+        }
     },
     remedy: |evidence, finding| {
         let foreign = evidence.context.chunks.iter().filter(|chunk| evidence.context.is_foreign(chunk));
@@ -137,7 +154,7 @@ pub const CLASH: Detector = Detector {
     signal: Signal::Clash,
     find: |evidence| {
         let tokens = evidence.context.chunks.index().faulty(Fault::Outdated);
-        (tokens > Tokens::ZERO).then(|| evidence.finding(Signal::Clash, Action::EvictChunks, tokens))
+        if tokens > Tokens::ZERO { dropping(evidence, Signal::Clash, tokens) } else { None }
     },
     reason: |_, finding, remedy| {
         let chunks = counted(remedy.chunks.len() as u64, "chunk");
@@ -151,6 +168,10 @@ pub const CLASH: Detector = Detector {
 pub const CONFUSION: Detector = Detector {
     signal: Signal::Confusion,
     find: |evidence| {
+        // One inferred return may be no more than a detour that was taken for a task.
+        if evidence.context.infers_tasks() && evidence.context.chunks.index().task_returns < 2 {
+            return None;
+        }
         let finding = evidence.finding(Signal::Confusion, Action::BreakIntoSubtasks, Tokens::ZERO);
         evidence.past(evidence.health.patterns.confusion?, *evidence.params.scoring.advice.confusion, finding)
     },
@@ -179,12 +200,22 @@ pub const STALENESS: Detector = Detector {
     reason: |evidence, _, remedy| {
         let age = percent(1.0 - evidence.health.quality.freshness.unwrap_or(1.0));
         let oldest = counted(remedy.chunks.len() as u64, "chunk");
+        if evidence.is_inferred(Signal::Staleness) {
+            return format!(
+                "What was read from files is {age} stale, by age or by later edits. Don't rely on {oldest}."
+            );
+        }
         format!("Dated chunks are on average {age} of the task's lifetime old. Fetch {oldest} again.")
     },
     remedy: |evidence, finding| {
         let (context, scoring) = (evidence.context, evidence.params.scoring);
         let (now, lifetime) = (context.now(), f64::from(context.lifetime_seconds(scoring)));
         let too_old = lifetime * *scoring.advice.staleness * (1.0 - *scoring.triggers.hysteresis);
+        if evidence.is_inferred(Signal::Staleness) {
+            let is_old = |chunk: &Chunk| chunk.is_a_read() && now.seconds_since(chunk.at) >= too_old;
+            let stale = context.chunks.iter().filter(|chunk| chunk.overwritten || is_old(chunk));
+            return Remedy::ending(evidence, finding, stale);
+        }
         let matters = |chunk: &Chunk| chunk.importance(scoring).0 > 0;
         let stale = |chunk: &&Chunk| {
             matters(chunk) && chunk.dated().is_some_and(|at| now.seconds_since(at) >= too_old)
@@ -238,8 +269,19 @@ fn worth_evicting(
     risk: f64,
     threshold: f64,
 ) -> Option<Finding> {
-    let enough = tokens > Tokens::ZERO && tokens >= evidence.params.scoring.advice.least_tokens;
-    evidence.past(risk, threshold, evidence.finding(signal, Action::EvictChunks, tokens)).filter(|_| enough)
+    if tokens == Tokens::ZERO || tokens < evidence.params.scoring.advice.least_tokens {
+        return None;
+    }
+    evidence.past(risk, threshold, dropping(evidence, signal, tokens)?)
+}
+
+/// An agent that can't evict can still compact, but that is too much trouble for a small fault.
+fn dropping(evidence: &Evidence, signal: Signal, tokens: Tokens) -> Option<Finding> {
+    if evidence.can_evict() {
+        return Some(evidence.finding(signal, Action::EvictChunks, tokens));
+    }
+    let finding = evidence.finding(signal, Action::CompactContext, tokens);
+    evidence.past(evidence.health.headline.penalty(signal), MEDIUM, finding)
 }
 
 fn faulty<'a>(context: &'a Context, faults: &[Fault]) -> impl Iterator<Item = &'a Chunk> + use<'a> {

@@ -14,7 +14,8 @@ pub use remedy::Remedy;
 use crate::domain::report::{Action, Priority, Recommendation, Signal, Status};
 use crate::domain::units::Tokens;
 use crate::scoring::context::{Context, Tracked};
-use crate::scoring::health::{CRITICAL, HIGH, Health, ScoringParams};
+use crate::scoring::harness::{self, Harness};
+use crate::scoring::health::{CRITICAL, HIGH, Health, ScoringParams, is_inferred};
 
 /// A signal that takes less of the score than this gets `low` advice.
 const MEDIUM: f64 = 0.05;
@@ -60,6 +61,8 @@ pub struct Finding {
     priority: Priority,
     /// False while it holds only by hysteresis, when it may be listed but not triggered.
     firm: bool,
+    /// Whether it gains enough to interrupt an agent for.
+    worthwhile: bool,
     /// The tokens at fault.
     tokens: Tokens,
     /// From an earlier trial of the remedy that still holds.
@@ -74,12 +77,43 @@ impl Evidence<'_> {
     /// A finding whose priority follows from what its signal costs the score.
     fn finding(&self, signal: Signal, action: Action, tokens: Tokens) -> Finding {
         let priority = match self.health.headline.penalty(signal) {
+            MEDIUM.. if self.is_inferred(signal) => Priority::Medium,
             CRITICAL.. => Priority::Critical,
             HIGH.. => Priority::High,
             MEDIUM.. => Priority::Medium,
             _ => Priority::Low,
         };
-        Finding { signal, action, priority, firm: true, tokens, known_gain: None }
+        Finding { signal, action, priority, firm: true, worthwhile: true, tokens, known_gain: None }
+    }
+
+    fn is_inferred(&self, signal: Signal) -> bool {
+        is_inferred(signal, self.context, &self.health.quality)
+    }
+
+    fn can_evict(&self) -> bool {
+        let harness = self.context.identity.labels.get(harness::NAME_LABEL).and_then(Harness::find);
+        harness.is_none_or(|harness| harness.evicts)
+    }
+
+    /// Marks the findings that gain too little to trigger. Finding a gain takes a trial, so advice that
+    /// was held back is looked at again only if `is_reporting`.
+    pub fn weigh(&self, findings: &mut [Finding], remedies: &mut Tracked<Vec<Remedy>>, is_reporting: bool) {
+        let rules = &self.params.scoring.triggers;
+        // An agent must hear of an overflow even if nothing can be dropped.
+        for finding in
+            findings.iter_mut().filter(|finding| finding.firm && finding.signal != Signal::Overflow)
+        {
+            let (found, detector) =
+                (*finding, DETECTORS.iter().find(|detector| detector.signal == finding.signal));
+            let work_out = detector.expect("a detector found it").remedy;
+            let mut pays =
+                |afresh| Remedy::cached(remedies, self, &found, afresh, work_out).gain >= rules.least_gain;
+            if self.alerts.is_news(&found, self.context.now(), rules) {
+                finding.worthwhile = pays(true);
+            } else if self.alerts.is_held_back(&found) {
+                finding.worthwhile = is_reporting && pays(false) && pays(true);
+            }
+        }
     }
 
     /// `finding`, if `measure` has reached `threshold`, or had and is still near it.
@@ -87,7 +121,7 @@ impl Evidence<'_> {
         let eased = threshold * (1.0 - *self.params.scoring.triggers.hysteresis);
         let firm = measure >= threshold;
         let lingers = measure >= eased && self.alerts.is_listed(finding.signal, finding.action);
-        (firm || lingers).then_some(Finding { firm, ..finding })
+        (firm || lingers).then_some(Finding { firm: firm && finding.firm, ..finding })
     }
 
     /// Spells out the listed advice, most urgent first. `remedies` caches the costly part.
@@ -123,10 +157,12 @@ impl Evidence<'_> {
                 expires_at: item.expires_at,
                 reason: (detector.reason)(self, finding, remedy),
                 estimated_quality_gain: remedy.gain,
-                target_tokens: remedy.target,
+                target_tokens: remedy.target.or((finding.action == Action::CompactContext)
+                    .then(|| self.health.forecast.projected - finding.tokens)),
                 evict: chunks.clone().filter(|_| drops),
                 chunk_ids: chunks.filter(|_| !drops),
                 tool: remedy.tool.clone(),
+                inferred: self.is_inferred(finding.signal),
                 chunks_left_out: (remedy.left_out > 0).then_some(remedy.left_out),
             });
         }

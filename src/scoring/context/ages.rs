@@ -32,6 +32,11 @@ impl Ages {
         }
     }
 
+    /// Takes a chunk that is stale whatever its age.
+    pub fn add_stale(&mut self, weight: i64) {
+        self.total_weight += i128::from(weight);
+    }
+
     pub fn move_horizon(&mut self, to: Timestamp) {
         let from = std::mem::replace(&mut self.horizon, to);
         if from == to || self.weights.is_empty() {

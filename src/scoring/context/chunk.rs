@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Identity;
 use super::tool_ids::CallMark;
 use crate::domain::event::{Kind, NewChunk, ToolCall};
+use crate::domain::file_key::FileKey;
 use crate::domain::sketch::{Gist, Sketch, Topic};
 use crate::domain::units::{Timestamp, Tokens, hash, nearest};
 use crate::scoring::settings::Scoring;
@@ -35,6 +36,16 @@ pub struct Chunk {
     pub instructions: bool,
     #[serde(default)]
     pub call: Option<CallMark>,
+    /// The files that it was read from, until one of them is written.
+    #[serde(default)]
+    pub files: Vec<FileKey>,
+    #[serde(default)]
+    pub overwritten: bool,
+    /// It came from an earlier inferred task, and the one in hand has used it.
+    #[serde(default)]
+    pub reused: bool,
+    #[serde(default)]
+    pub follows_up: bool,
 }
 
 /// Hashes of a task's id and a stage's.
@@ -52,7 +63,7 @@ impl Origin {
 }
 
 /// A share in thousandths. Totals of whole numbers are the same in any order, as a restore needs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Permille(pub u16);
 
 impl Permille {
@@ -60,6 +71,10 @@ impl Permille {
 
     pub fn of(share: f64) -> Self {
         Self(nearest(share * 1000.0) as u16)
+    }
+
+    pub fn get(self) -> f64 {
+        f64::from(self.0) / 1000.0
     }
 }
 
@@ -110,7 +125,7 @@ impl Relevance {
 
 impl Chunk {
     pub(super) fn of(new: &NewChunk, at: Timestamp, session: &Identity, scoring: &Scoring) -> Self {
-        let current = session.origin();
+        let current = session.origin_of(new.sketch.as_ref());
         let stage = new.stage_id.as_deref().map(hash);
         let origin = match &new.task_id {
             _ if new.kind.is_fixed() => None,
@@ -129,6 +144,7 @@ impl Chunk {
             at,
             origin,
             gated: new.gated,
+            follows_up: new.follows_up,
             relevance: stated.or_else(judged),
             importance: new.importance.map(Permille::of),
             modified_at: new.modified_at,
@@ -157,8 +173,9 @@ impl Chunk {
             at,
             tool: Some(tool),
             // Rules serve every task.
-            origin: session.origin().filter(|_| !call.instructions),
+            origin: session.origin_of(sketch).filter(|_| !call.instructions),
             instructions: call.instructions,
+            files: if call.error { Vec::new() } else { call.files_read.clone() },
             relevance: Relevance::judged(kind, sketch, &session.topic, scoring),
             content: call.result_hash.map(|hash| hash.0),
             source: call.source.filter(|_| !call.error).map(|hash| hash.0),
@@ -174,12 +191,17 @@ impl Chunk {
 
     /// A gate cuts a chunk's tie to where it came from.
     pub fn ungated_origin(&self) -> Option<Origin> {
-        self.origin.filter(|_| !self.gated)
+        self.origin.filter(|_| !self.gated && !self.reused)
     }
 
     /// Nothing is fresher than its own arrival, whatever its clock says.
     pub fn dated(&self) -> Option<Timestamp> {
         Some(self.modified_at?.min(self.at))
+    }
+
+    /// Whether a tool took it from files, which may have changed since.
+    pub fn is_a_read(&self) -> bool {
+        self.overwritten || !self.files.is_empty() || (self.tool.is_some() && self.source.is_some())
     }
 
     pub fn is_copy_of(&self, other: &Self) -> bool {

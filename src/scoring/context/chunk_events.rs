@@ -1,20 +1,27 @@
 //! Adding, removing and flagging a context's chunks.
 
 use super::window::Bucket;
-use super::{Activity, Chunk, Context, Identity};
+use super::{Activity, Chunk, Context, Identity, Permille};
 use crate::domain::event::{Kind, NewChunk};
 use crate::domain::units::{Timestamp, Tokens, hash};
 use crate::scoring::settings::Scoring;
 
 impl Context {
     pub(super) fn chunk(&mut self, new: &NewChunk, at: Timestamp, scoring: &Scoring) {
+        self.heed_tags(new, scoring);
         // With no description, the first task chunk says what the task is.
         let describes_task = new.kind == Kind::Task && self.identity.topic.words.is_empty();
         if let Some(sketch) = new.sketch.as_ref().filter(|_| describes_task) {
             self.identity.edit().topic = sketch.topic();
             self.rejudge(false, scoring);
         }
-        self.add(Chunk::of(new, at, &self.identity, scoring), scoring);
+        let mut chunk = Chunk::of(new, at, &self.identity, scoring);
+        // Every turn of a conversation would otherwise be a task that is lost in the middle.
+        let has_a_prompt = self.infers_tasks() && self.chunks.index().of_kind(Kind::Task) > Tokens::ZERO;
+        if new.kind == Kind::Task && has_a_prompt && self.chunks.find(&chunk.id).is_none() {
+            chunk.importance.get_or_insert(Permille::of(*scoring.quality.default_importance));
+        }
+        self.add(chunk, scoring);
     }
 
     pub(super) fn add(&mut self, mut chunk: Chunk, scoring: &Scoring) {
@@ -48,6 +55,7 @@ impl Context {
         chunk.poisoned = still_wrong || chunk.parents.iter().any(wrong);
         Identity::mark(&mut self.identity, hash(&chunk.id), chunk.poisoned);
         self.chunks.push(chunk, scoring);
+        self.infer_task(scoring);
     }
 
     pub fn remove(&mut self, ids: &[String], at: Timestamp, scoring: &Scoring) {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Chunk, Index};
 use crate::domain::event::Kind;
+use crate::domain::file_key::FileKey;
 use crate::domain::limits;
 use crate::domain::units::{Timestamp, Tokens, hash};
 use crate::scoring::settings::Scoring;
@@ -34,6 +35,13 @@ pub struct ChunkListMeta {
     pub revision: u32,
     /// The oldest chunks, once there were too many to track one by one.
     folded: Vec<(Kind, Tokens)>,
+}
+
+impl ChunkListMeta {
+    /// Rises with every change, and may wrap.
+    pub(super) fn changes(&self) -> u32 {
+        self.next_slot.wrapping_add(self.revision)
+    }
 }
 
 impl Chunks {
@@ -168,6 +176,7 @@ impl Chunks {
         if let Some(index) = &mut self.index {
             let [before, after] = [self.list.range(..position), self.list.range(position..)];
             index.remove(
+                slot,
                 &chunk,
                 before.rev().map(|(_, chunk)| &**chunk),
                 after.map(|(_, chunk)| &**chunk),
@@ -239,6 +248,21 @@ impl Chunks {
         }
     }
 
+    /// Marks what was read from a file before it was written, `at` some time.
+    pub(super) fn overwrite(&mut self, file: FileKey, at: Timestamp, scoring: &Scoring) {
+        for slot in self.index().reads.of(file) {
+            let Some((position, index)) = self.position(slot).zip(self.index.as_mut()) else { continue };
+            let chunk = &mut self.list[position].1;
+            if chunk.at <= at {
+                index.reads.remove(slot, chunk, scoring);
+                *chunk = Arc::new(Chunk { files: Vec::new(), overwritten: true, ..Chunk::clone(chunk) });
+                index.reads.add(slot, chunk, scoring);
+                self.changed.push(slot);
+                self.meta.revision = self.meta.revision.wrapping_add(1);
+            }
+        }
+    }
+
     /// Moves chunks to the end of a context of `size` tokens.
     pub fn restate(&mut self, moves: impl Fn(&Chunk) -> bool, size: Tokens) {
         let unlisted_before = size - self.tokens();
@@ -291,10 +315,10 @@ impl Chunks {
     }
 
     /// Chunks modified before `horizon` are wholly stale.
-    pub(super) fn settle(&mut self, horizon: Timestamp, scoring: &Scoring) {
-        self.reindex(scoring);
+    pub(super) fn settle(&mut self, horizon: Timestamp) {
         if let Some(index) = &mut self.index {
             index.ages.move_horizon(horizon);
+            index.reads.ages.move_horizon(horizon);
             index.positions.settle();
         }
     }

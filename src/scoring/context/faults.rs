@@ -36,6 +36,8 @@ struct Blame {
     /// One for each chunk, in order.
     charges: VecDeque<Charges>,
     tokens: [Tokens; 3],
+    /// The part of `tokens` that tools returned.
+    from_tools: [Tokens; 3],
 }
 
 /// Kept apart, since each can be dropped when another chunk goes.
@@ -44,6 +46,7 @@ struct Charges {
     slot: Slot,
     tokens: u32,
     pinned: bool,
+    from_a_tool: bool,
     irrelevant: bool,
     repeated: bool,
     by_source: Option<Fault>,
@@ -60,12 +63,19 @@ impl Blame {
     fn change_at(&mut self, position: usize, change: impl FnOnce(&mut Charges)) {
         let charges = &mut self.charges[position];
         let tokens = Tokens(charges.tokens.into());
-        charges.fault.inspect(|fault| self.tokens[*fault as usize] -= tokens);
+        let from_a_tool = if charges.from_a_tool { tokens } else { Tokens::ZERO };
+        if let Some(fault) = charges.fault {
+            self.tokens[fault as usize] -= tokens;
+            self.from_tools[fault as usize] -= from_a_tool;
+        }
         change(charges);
         let own =
             charges.repeated.then_some(Fault::Duplicate).or(charges.irrelevant.then_some(Fault::Irrelevant));
         charges.fault = own.max(charges.by_source).filter(|_| !charges.pinned);
-        charges.fault.inspect(|fault| self.tokens[*fault as usize] += tokens);
+        if let Some(fault) = charges.fault {
+            self.tokens[fault as usize] += tokens;
+            self.from_tools[fault as usize] += from_a_tool;
+        }
     }
 }
 
@@ -115,6 +125,10 @@ impl Faults {
         self.blame.tokens[fault as usize]
     }
 
+    pub fn tokens_from_tools(&self, fault: Fault) -> Tokens {
+        self.blame.from_tools[fault as usize]
+    }
+
     /// One for each chunk, in order.
     pub fn each(&self) -> impl Iterator<Item = Option<Fault>> {
         self.blame.charges.iter().map(|charges| charges.fault)
@@ -132,7 +146,8 @@ impl Faults {
     pub(super) fn add(&mut self, slot: Slot, chunk: &Chunk) {
         let Self { blame, contents, sources } = self;
         let (tokens, pinned) = (chunk.tokens.0.try_into().unwrap_or(u32::MAX), chunk.kind.is_pinned());
-        blame.charges.push_back(Charges { slot, tokens, pinned, ..Charges::default() });
+        let from_a_tool = chunk.tool.is_some();
+        blame.charges.push_back(Charges { slot, tokens, pinned, from_a_tool, ..Charges::default() });
         if chunk.relevance.is_some_and(|relevance| relevance.stated && relevance.share < IRRELEVANT) {
             blame.change_at(blame.charges.len() - 1, |charges| charges.irrelevant = true);
         }

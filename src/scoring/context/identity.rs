@@ -7,7 +7,7 @@ use super::{Origin, Tracked, remember};
 use crate::domain::event::{Event, TaskStarted};
 use crate::domain::labels::Labels;
 use crate::domain::limits;
-use crate::domain::sketch::Topic;
+use crate::domain::sketch::{Sketch, Topic};
 use crate::domain::units::{Timestamp, hash};
 use crate::scoring::models::ModelClues;
 
@@ -31,6 +31,9 @@ pub struct Identity {
     /// All but the latest, which are in the activity.
     #[serde(default)]
     pub(super) tool_totals: ToolTotals,
+    /// The number of the task in hand, while no producer has named one.
+    #[serde(default)]
+    pub(super) inferred_task: Option<u64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -55,7 +58,13 @@ impl Identity {
     }
 
     pub fn origin(&self) -> Option<Origin> {
-        self.task.as_ref().map(|task| task.origin)
+        let inferred = self.inferred_task.map(|task| Origin { task, stage: None });
+        self.task.as_ref().map(|task| task.origin).or(inferred)
+    }
+
+    /// The origin of an untagged chunk. Without its contents, nothing ties it to an inferred task.
+    pub(super) fn origin_of(&self, contents: Option<&Sketch>) -> Option<Origin> {
+        self.origin().filter(|_| self.task.is_some() || contents.is_some())
     }
 
     pub fn has_room_for(&self, labels: &Labels) -> bool {

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::ages::Ages;
 use super::faults::{Fault, Faults};
 use super::positions::Positions;
+use super::reads::Reads;
 use super::{Chunk, Origin, Slot};
 use crate::domain::event::Kind;
 use crate::domain::units::{Tokens, hash};
@@ -31,7 +32,9 @@ pub struct Index {
     /// Tokens in chunks that could be told to be copies of others.
     pub comparable: Tokens,
     pub editions: u64,
+    /// Of the chunks that producers dated.
     pub ages: Ages,
+    pub reads: Reads,
     pub important_tokens: Tokens,
     pub positions: Positions,
     pub faults: Faults,
@@ -115,6 +118,7 @@ impl Index {
         self.slots.insert(hash(&chunk.id), slot);
         self.positions.add(chunk, scoring);
         self.faults.add(slot, chunk);
+        self.reads.add(slot, chunk, scoring);
         self.count(chunk, 1, scoring);
         if let Some(origin) = chunk.ungated_origin() {
             let switched = self.latest_origin.is_some_and(|last| last.task != origin.task);
@@ -127,6 +131,7 @@ impl Index {
     /// `before` and `after` are the other chunks, nearest first.
     pub(super) fn remove<'a>(
         &mut self,
+        slot: Slot,
         chunk: &Chunk,
         mut before: impl ExactSizeIterator<Item = &'a Chunk>,
         mut after: impl Iterator<Item = &'a Chunk>,
@@ -135,6 +140,7 @@ impl Index {
         self.slots.remove(&hash(&chunk.id));
         self.positions.remove(before.len());
         self.faults.remove(before.len(), chunk);
+        self.reads.remove(slot, chunk, scoring);
         self.count(chunk, -1, scoring);
         let Some(origin) = chunk.ungated_origin() else { return };
         let held = self.origins.entry(origin).or_default();

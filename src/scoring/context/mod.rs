@@ -8,12 +8,15 @@ mod clock;
 mod compaction;
 mod faults;
 mod identity;
+mod in_use;
 mod index;
+mod inferred_tasks;
 mod ledger;
 mod llm_calls;
 mod makeup;
 mod pace;
 mod positions;
+mod reads;
 mod recent;
 mod repeats;
 mod side_calls;
@@ -45,6 +48,7 @@ use crate::scoring::harness::{self, Harness};
 use crate::scoring::models::Models;
 use crate::scoring::settings::Scoring;
 use clock::Clock;
+use in_use::InUse;
 use ledger::Ledger;
 use repeats::Repeats;
 use side_calls::SideCalls;
@@ -74,6 +78,8 @@ pub struct Activity {
     side_calls: SideCalls,
     #[serde(default)]
     tool_totals: ToolTotals,
+    #[serde(default)]
+    in_use: InUse,
 }
 
 /// The stretch between two compactions.
@@ -160,8 +166,10 @@ impl Context {
 
     /// Brings the totals over chunks up to date. Call it after any change, before reading them.
     pub fn settle(&mut self, scoring: &Scoring) {
+        self.chunks.reindex(scoring);
+        self.review_use_if_due(scoring);
         let horizon = self.now().minus_seconds(self.lifetime_seconds(scoring));
-        self.chunks.settle(horizon, scoring);
+        self.chunks.settle(horizon);
     }
 
     pub fn lifetime_seconds(&self, scoring: &Scoring) -> u32 {
@@ -169,7 +177,7 @@ impl Context {
         stated.unwrap_or(scoring.quality.lifetime_seconds)
     }
 
-    /// The task and stage in hand: the one started last, or else the latest chunk's.
+    /// The task and stage in hand: the one started or inferred last, or else the latest chunk's.
     pub fn origin(&self) -> Option<Origin> {
         self.identity.origin().or(self.chunks.index().latest_origin)
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::remember;
+use super::{Context, remember};
 use crate::domain::event::ToolCall;
 use crate::domain::units::hash;
 
@@ -15,6 +15,12 @@ pub struct Repeats {
     /// For each cycle length, how many calls in a row have matched the call one cycle earlier.
     runs: [u32; LONGEST_CYCLE],
     last_failed: bool,
+    /// A bit for each of the latest calls that waited for something, the newest lowest.
+    #[serde(default)]
+    waits: u8,
+    /// The generation's active time at the last call that repeated none.
+    #[serde(default)]
+    began_ms: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -23,10 +29,20 @@ pub struct Cycle {
     pub repeats: u32,
     /// A single successful call, which may be waiting for something.
     pub may_be_a_poll: bool,
+    /// One of its calls is known to wait for something that is still running.
+    pub is_a_wait: bool,
+    pub active_seconds: u64,
+}
+
+impl Context {
+    /// The cycle that has come round most often, or None if no calls can be compared.
+    pub fn cycle(&self) -> Option<Cycle> {
+        self.activity.repeats.cycle(self.activity.generation.active_ms)
+    }
 }
 
 impl Repeats {
-    pub(super) fn record(&mut self, call: &ToolCall) {
+    pub(super) fn record(&mut self, call: &ToolCall, active_ms: u64) {
         // Two successes are the same only if both parts are. For a failure, either will do.
         let parts = [call.arguments_hash, call.result_hash.map(|exact| call.outcome_hash.unwrap_or(exact))];
         if parts.iter().flatten().count() < if call.error { 1 } else { 2 } {
@@ -41,14 +57,19 @@ impl Repeats {
         }
         remember(&mut self.latest, fingerprint, LONGEST_CYCLE);
         self.last_failed = call.error;
+        self.waits = self.waits << 1 | u8::from(call.waiting);
+        if self.cycle(active_ms).is_none_or(|cycle| cycle.repeats == 1) {
+            self.began_ms = active_ms;
+        }
     }
 
-    /// The cycle that has come round most often, or None if no calls can be compared.
-    pub fn cycle(&self) -> Option<Cycle> {
+    fn cycle(&self, active_ms: u64) -> Option<Cycle> {
         let cycles = (1..).zip(self.runs).map(|(length, run)| Cycle {
             length,
             repeats: run / length + 1,
             may_be_a_poll: length == 1 && !self.last_failed,
+            is_a_wait: self.waits.trailing_zeros() < length,
+            active_seconds: active_ms.saturating_sub(self.began_ms) / 1000,
         });
         let longest_running = cycles.min_by_key(|cycle| std::cmp::Reverse(cycle.repeats));
         longest_running.filter(|_| !self.latest.is_empty())

@@ -14,6 +14,7 @@ impl Context {
             return;
         }
         let another = previous.is_some_and(|task| task.id != started.task_id);
+        self.forget_inferred_tasks(scoring);
         let identity = self.identity.edit();
         identity.start_task(started, at);
         let topic = started.sketch.as_ref().map(Sketch::topic);

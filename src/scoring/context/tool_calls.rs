@@ -26,7 +26,7 @@ impl Context {
                 if let Some(errors) = &mut generation.errors_since_flag {
                     *errors = if call.error { *errors + 1 } else { 0 };
                 }
-                repeats.record(call);
+                repeats.record(call, generation.active_ms);
             }
         }
         let returned = call.result_tokens - counted.unwrap_or_default();
@@ -38,6 +38,9 @@ impl Context {
         };
         window.count(counts, clock.now, scoring.window_seconds);
         let id = call.call_id.clone().unwrap_or_else(|| numbered(ledger.tool_calls));
+        if !call.error {
+            call.files_written.iter().for_each(|file| self.chunks.overwrite(*file, at, scoring));
+        }
         let chunk = Chunk::of_result(id, call, tool, at, &self.identity, scoring);
         self.add(Chunk { call: Some(mark), ..chunk }, scoring);
         self.count_for_tool(tool, returned);

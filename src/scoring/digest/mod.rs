@@ -1,11 +1,15 @@
 //! The one place where text becomes sizes, hashes and sketches.
 
+mod files;
+mod follow_ups;
 mod instructions;
 mod reads;
 mod repeats;
 mod scan;
+mod shell;
 mod stems;
 mod terms;
+mod waits;
 mod words;
 
 use std::sync::OnceLock;
@@ -15,6 +19,7 @@ use serde_json::Value;
 use crate::domain::event::{Kind, NewChunk, ToolCall};
 use crate::domain::sketch::{self, Gist, Meaning, Sentences, Sketch};
 use crate::domain::units::{TextHash, Tokens};
+use files::Files;
 
 /// About right for English and code. Each agent's own counts correct it.
 pub const BYTES_PER_TOKEN: usize = 4;
@@ -43,6 +48,7 @@ pub fn chunk(chunk_id: String, kind: Kind, text: &str) -> NewChunk {
         tokens: estimate(text),
         text_hash: Some(TextHash::of(text)),
         sketch: Some(if kind == Kind::Task { task(text) } else { sketch(text, "") }),
+        follows_up: kind == Kind::Task && follow_ups::is_a_follow_up(text),
         ..NewChunk::default()
     }
 }
@@ -55,7 +61,12 @@ pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) 
     let mut said = String::new();
     arguments.inspect(|arguments| gather_strings(arguments, &mut said));
     let source = arguments.and_then(|arguments| reads::source(&tool, arguments));
+    let commands = arguments.and_then(shell::script).map(shell::commands).unwrap_or_default();
+    let files = arguments.map(|arguments| Files::of(&tool, arguments, &said, &commands)).unwrap_or_default();
     ToolCall {
+        files_read: files.read,
+        files_written: files.written,
+        waiting: result.is_some_and(|result| waits::is_a_wait(&tool, &commands, result)),
         argument_tokens: estimate(&said),
         instructions: instructions::are_loaded_by(&tool, source.as_deref()),
         result_tokens: result.map(estimate).unwrap_or_default(),

@@ -4,24 +4,34 @@
 
 use serde_json::Value;
 
+use super::shell;
+
 const READING_TOOLS: &[&str] = &["read", "readfile", "view", "viewfile", "openfile", "readtextfile", "cat"];
 const READING_COMMANDS: &[&str] = &["cat", "head", "nl", "sed"];
-const PATH_KEYS: &[&str] = &["file_path", "path", "filename", "file", "absolute_path", "target_file"];
+const PATH_KEYS: &[&str] =
+    &["file_path", "path", "filename", "file", "absolute_path", "target_file", "filePath", "notebook_path"];
 
 /// Names the file and the part of it that was read.
 pub fn source(tool: &str, arguments: &Value) -> Option<String> {
-    let bare = tool.rsplit("__").next()?.to_lowercase().replace(['_', '-'], "");
-    let command = arguments.get("command").or(arguments.get("cmd"));
-    if READING_TOOLS.contains(&bare.as_str()) || command.is_some_and(|command| command == "view") {
+    if is_a_reading_tool(tool, arguments) {
         return part_of_file(arguments);
     }
-    // In the list form, as in ["bash", "-lc", "cat a.py"], the script comes last.
-    let script = match command.unwrap_or(arguments) {
-        Value::Array(words) => words.last()?.as_str()?,
-        script => script.as_str()?,
-    };
-    let folder = ["workdir", "cwd"].iter().find_map(|key| arguments.get(key)?.as_str());
+    let (script, folder) = (shell::script(arguments)?, shell::folder(arguments));
     only_reads(script).then(|| format!("{}$ {}", folder.unwrap_or_default(), script.trim()))
+}
+
+/// A tool's name without its server, its case or its separators.
+pub fn plain_name(tool: &str) -> String {
+    tool.rsplit("__").next().unwrap_or(tool).to_lowercase().replace(['_', '-'], "")
+}
+
+pub fn is_a_reading_tool(tool: &str, arguments: &Value) -> bool {
+    READING_TOOLS.contains(&plain_name(tool).as_str()) || shell::script(arguments) == Some("view")
+}
+
+/// The argument that names a file, and its value.
+pub fn path(arguments: &Value) -> Option<(&'static str, &str)> {
+    PATH_KEYS.iter().find_map(|key| Some((*key, arguments.get(key)?.as_str()?)))
 }
 
 /// Several agents answer a second read with a pointer to the first, which is no new version.
@@ -33,7 +43,7 @@ fn part_of_file(arguments: &Value) -> Option<String> {
     let Value::Object(fields) = arguments else {
         return arguments.as_str().map(str::to_owned);
     };
-    let (key, path) = PATH_KEYS.iter().find_map(|key| Some((*key, fields.get(*key)?.as_str()?)))?;
+    let (key, path) = path(arguments)?;
     let range = fields.iter().filter(|(name, value)| *name != key && *name != "command" && !value.is_null());
     Some(range.fold(path.to_owned(), |source, (name, value)| format!("{source} {name}={value}")))
 }

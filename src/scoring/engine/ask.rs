@@ -87,11 +87,13 @@ impl Session {
         let params = rules.params(&self.context);
         let health = Health::of(&self.context, params);
         let evidence = Evidence { context: &self.context, health: &health, params, alerts: &saved.alerts };
-        let findings = if saved.ended { Vec::new() } else { evidence.findings() };
+        let mut findings = if saved.ended { Vec::new() } else { evidence.findings() };
+        let mut remedies = self.remedies.clone();
+        evidence.weigh(&mut findings, &mut remedies, false);
         let (now, triggers) = (self.context.now(), &params.scoring.triggers);
         let mut listed = saved.alerts.clone().update(findings, now, saved.sequence + 1, false, triggers);
         listed.iter_mut().for_each(|advice| advice.trigger |= signals & bit(advice.signal()) != 0);
-        let recommendations = evidence.recommend(&listed, &mut self.remedies.clone(), &self.id());
+        let recommendations = evidence.recommend(&listed, &mut remedies, &self.id());
         let report = self.report(cause, &health, params, rules);
         self.reporting = saved;
         self.reporting.seen.pages = pages;

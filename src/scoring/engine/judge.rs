@@ -25,16 +25,17 @@ impl Session {
         let health = Health::of(&self.context, params);
         let (score, cause) = (health.headline.score(), event.body.cause());
         let compaction = shrunk.map(|shrunk| self.close_generation(shrunk, event, score));
-        let listed = self.list_advice(cause, &health, params);
+        let always = matches!(cause, Cause::LlmCall | Cause::Compacted | Cause::SessionEnded);
+        let is_reporting = always || self.reporting.status != Status::of(score);
+        let listed = self.list_advice(cause, is_reporting, &health, params);
 
         let reporting = &mut self.reporting;
         reporting.lowest_score = Some(reporting.lowest_score.map_or(score, |lowest| lowest.min(score)));
         if !self.context.activity.size.has_just_fallen() {
             reporting.settled_score = Some(score);
         }
-        let always = must_report || matches!(cause, Cause::LlmCall | Cause::Compacted | Cause::SessionEnded);
-        let changed = std::mem::replace(&mut reporting.status, Status::of(score)) != Status::of(score);
-        if !(always || changed || listed.iter().any(|advice| advice.trigger)) {
+        reporting.status = Status::of(score);
+        if !(must_report || is_reporting || listed.iter().any(|advice| advice.trigger)) {
             return None;
         }
         let recommendations = self.recommend(&listed, &health, params);
@@ -61,12 +62,20 @@ impl Session {
         })
     }
 
-    fn list_advice(&mut self, cause: Cause, health: &Health, params: ScoringParams) -> Vec<Listed> {
-        let Self { context, reporting, .. } = self;
+    fn list_advice(
+        &mut self,
+        cause: Cause,
+        is_reporting: bool,
+        health: &Health,
+        params: ScoringParams,
+    ) -> Vec<Listed> {
+        let Self { context, reporting, remedies, .. } = self;
         if reporting.ended {
             return Vec::new();
         }
-        let findings = Evidence { context, health, params, alerts: &reporting.alerts }.findings();
+        let evidence = Evidence { context, health, params, alerts: &reporting.alerts };
+        let mut findings = evidence.findings();
+        evidence.weigh(&mut findings, remedies, is_reporting);
         if cause == Cause::ChunksRemoved {
             reporting.alerts.relieve(&findings);
         }

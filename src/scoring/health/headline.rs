@@ -1,6 +1,7 @@
 //! The headline score. Each signal takes a share of what the others leave, so none is averaged away.
 
-use super::{ScoringParams, either, patterns, progress, quality};
+use super::{ScoringParams, either, is_inferred, patterns, progress, quality};
+use crate::domain::event::Kind;
 use crate::domain::report::{Patterns, Quality, Signal, Status};
 use crate::domain::units::{Tokens, round};
 use crate::scoring::context::{Context, Fault};
@@ -63,7 +64,13 @@ impl Headline {
     ) -> Self {
         let weights = &params.scoring.headline;
         let index = context.chunks.index();
-        let material = |tokens: Tokens| progress(tokens.get(), 0.0, weights.material_tokens.get());
+        // Good runs reread, repeat and move on. Weighing that as length is weighed keeps a large share of a
+        // small context from costing more than a long context does.
+        let bulk = |tokens: Tokens| tokens.get() / (tokens + weights.length_half_tokens).get();
+        let material = |tokens: Tokens, ordinary: Tokens| {
+            either(progress((tokens - ordinary).get(), 0.0, weights.material_tokens.get()), bulk(ordinary))
+        };
+        let inferred = |signal| is_inferred(signal, context, quality);
         let risk = |risk: Option<f64>| risk.unwrap_or(0.0);
         let shortfall = |score: Option<f64>| score.map_or(0.0, |score| 1.0 - score);
         let distracting =
@@ -77,23 +84,40 @@ impl Headline {
             Signal::Thrash => 0.0,
             Signal::Loop => *weights.looping * risk(risks.looping),
             Signal::Poisoning => *weights.poisoning * risk(risks.poisoning),
+            Signal::Confusion if inferred(signal) => {
+                *weights.confusion * risk(risks.confusion) * bulk(quality::foreign(context).tokens)
+            }
             Signal::Confusion => *weights.confusion * risk(risks.confusion),
             Signal::LostInMiddle => *weights.lost_in_middle * risk(risks.lost_in_middle),
-            Signal::Staleness => *weights.staleness * shortfall(quality.freshness),
-            Signal::Clash => *weights.clash * risk(risks.clash) * material(index.faulty(Fault::Outdated)),
-            Signal::Contamination => {
-                *weights.contamination
-                    * shortfall(quality.contamination_score)
-                    * material(quality::foreign(context).tokens)
+            Signal::Staleness if inferred(signal) => {
+                *weights.inferred_staleness
+                    * shortfall(quality.freshness)
+                    * bulk(index.of_kind(Kind::ToolResult))
             }
-            Signal::Distraction => either(
-                *weights.distraction * patterns::proven_distraction(context) * material(distracting),
-                *weights.inferred_distraction * risk(index.inferred.irrelevant_share()),
-            ),
+            Signal::Staleness => *weights.staleness * shortfall(quality.freshness),
+            Signal::Clash => {
+                let rereads = index.faults.tokens_from_tools(Fault::Outdated);
+                *weights.clash * risk(risks.clash) * material(index.faulty(Fault::Outdated), rereads)
+            }
+            Signal::Contamination => {
+                let foreign = quality::foreign(context).tokens;
+                let guessed = if inferred(signal) { foreign } else { Tokens::ZERO };
+                *weights.contamination * shortfall(quality.contamination_score) * material(foreign, guessed)
+            }
+            Signal::Distraction => {
+                let repeats = index.faults.tokens_from_tools(Fault::Duplicate);
+                either(
+                    *weights.distraction
+                        * patterns::proven_distraction(context)
+                        * material(distracting, repeats),
+                    *weights.inferred_distraction * bulk(context.unused_tokens()),
+                )
+            }
         };
         let mut penalties = [0.0; Signal::ALL.len()];
         for signal in Signal::ALL {
-            penalties[*signal as usize] = penalty(*signal);
+            let most = if inferred(*signal) { *weights.most_inferred } else { 1.0 };
+            penalties[*signal as usize] = penalty(*signal).min(most);
         }
         Self { penalties }
     }
@@ -154,12 +178,10 @@ fn overflow(context: &Context, forecast: &Forecast, ScoringParams { model, .. }:
     along(&marks, forecast.projected.get())
 }
 
-/// From 0 to 1. Real runs make many more tool calls than the capacity lens allows, and do well.
+/// From 0 to 1. Tool calls are left out, since what they add is already counted as length.
 fn fatigue(context: &Context, ScoringParams { scoring, .. }: ScoringParams) -> f64 {
-    let generation = &context.activity.generation;
-    let calls = f64::from(generation.tool_calls);
-    let burden = calls / (calls + f64::from(scoring.capacity.tool_calls[2].max(1)));
-    (burden + progress(generation.active_minutes(), 0.0, scoring.capacity.minutes[2])) / 2.0
+    let [short, _, long] = scoring.capacity.minutes;
+    progress(context.activity.generation.active_minutes(), short, long)
 }
 
 /// The line through `marks`, flat beyond its ends.

@@ -7,7 +7,7 @@ pub mod quality;
 
 pub use headline::{CRITICAL, Forecast, HIGH, Headline};
 
-use crate::domain::report::{Capacity, Patterns, Quality};
+use crate::domain::report::{Capacity, Patterns, Quality, Signal};
 use crate::scoring::context::Context;
 use crate::scoring::models::Model;
 use crate::scoring::settings::Scoring;
@@ -42,6 +42,17 @@ impl Health {
         let forecast = Forecast::of(context, params);
         let headline = Headline::of(context, &forecast, &quality, &patterns, params);
         Self { capacity, quality, patterns, forecast, headline }
+    }
+}
+
+/// Whether a signal rests on inference, and not on tags, counts or exact copies.
+pub fn is_inferred(signal: Signal, context: &Context, quality: &Quality) -> bool {
+    match signal {
+        Signal::Contamination | Signal::Confusion => context.infers_tasks(),
+        Signal::Staleness => quality.inferred.is_some_and(|inferred| inferred.freshness),
+        // Nothing shows that what is waited for will never end.
+        Signal::Loop => context.cycle().is_some_and(|cycle| cycle.is_a_wait),
+        _ => false,
     }
 }
 

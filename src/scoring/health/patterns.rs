@@ -85,10 +85,7 @@ pub fn proven_distraction(context: &Context) -> f64 {
 }
 
 fn distraction(context: &Context) -> Option<f64> {
-    let index = context.chunks.index();
-    let judged = index.stated.tokens + index.inferred.tokens;
-    let irrelevant = (judged > Tokens::ZERO)
-        .then(|| 1.0 - (index.stated.relevant() + index.inferred.relevant()) / judged.get());
+    let irrelevant = context.relevant_share().map(|share| 1.0 - share);
     [irrelevant, duplicated(context)].into_iter().flatten().reduce(either)
 }
 
@@ -115,13 +112,19 @@ fn clash(context: &Context) -> Option<f64> {
 
 /// The cycle that the agent is caught in, and its repeats beyond those that make it a loop.
 pub fn current_loop(context: &Context, rules: &settings::Patterns) -> Option<(Cycle, u32)> {
-    let cycle = context.activity.repeats.cycle()?;
-    let needed = if cycle.may_be_a_poll { rules.poll_repeats } else { rules.cycle_repeats };
+    let cycle = context.cycle()?;
+    let needed = if cycle.is_a_wait && cycle.active_seconds < rules.wait_seconds.into() {
+        rules.wait_repeats
+    } else if cycle.may_be_a_poll || cycle.is_a_wait {
+        rules.poll_repeats
+    } else {
+        rules.cycle_repeats
+    };
     Some((cycle, cycle.repeats.checked_sub(needed)?))
 }
 
 fn looping(context: &Context, rules: &settings::Patterns) -> Option<f64> {
-    context.activity.repeats.cycle()?;
+    context.cycle()?;
     let risk = |(_, beyond)| either(PRESENT, progress(f64::from(beyond), 0.0, HOPELESS_REPEATS));
     Some(current_loop(context, rules).map_or(0.0, risk))
 }

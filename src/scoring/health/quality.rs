@@ -1,7 +1,7 @@
 //! Density, contamination and freshness, after cq-engine's Context Health Score.
 
 use crate::domain::event::Kind;
-use crate::domain::report::Quality;
+use crate::domain::report::{Inferred, Quality};
 use crate::domain::units::{Tokens, round};
 use crate::scoring::context::{Context, Held};
 use crate::scoring::settings;
@@ -12,15 +12,19 @@ pub fn measure(context: &Context, rules: &settings::Quality) -> Quality {
     let tokens = size.projected().max(known);
     let insufficient_context = tokens < rules.least_tokens;
 
-    let judged = index.stated.tokens + index.inferred.tokens;
     let density = if tokens == Tokens::ZERO {
         Some(0.0)
     } else {
-        let relevant = index.stated.relevant() + index.inferred.relevant();
-        (judged > Tokens::ZERO && !insufficient_context).then(|| relevant / judged.get())
+        context.relevant_share().filter(|_| !insufficient_context)
     };
     let contamination_score = contamination(context).map(|share| 1.0 - share);
-    let freshness = index.ages.freshness(context.now());
+    let stated_freshness = index.ages.freshness(context.now());
+    let freshness = stated_freshness.or_else(|| index.reads.ages.freshness(context.now()));
+    let inferred = Inferred {
+        density: density.is_some() && index.inferred.tokens > Tokens::ZERO,
+        contamination_score: contamination_score.is_some() && context.infers_tasks(),
+        freshness: freshness.is_some() && stated_freshness.is_none(),
+    };
 
     let parts = [
         (density, rules.density_weight),
@@ -38,6 +42,7 @@ pub fn measure(context: &Context, rules: &settings::Quality) -> Quality {
         freshness: rounded(freshness),
         insufficient_context,
         coverage: rounded(known.share_of(tokens)),
+        inferred: (inferred != Inferred::default()).then_some(inferred),
     }
 }
 
@@ -52,7 +57,9 @@ pub fn foreign(context: &Context) -> Held {
 fn contamination(context: &Context) -> Option<f64> {
     let index = context.chunks.index();
     let task = context.identity.task.as_ref();
-    if task.is_none() && index.tagged == Tokens::ZERO {
+    // Prompts alone can't show that a task has changed.
+    let prompts = if context.infers_tasks() { index.of_kind(Kind::Task) } else { Tokens::ZERO };
+    if task.is_none() && index.tagged <= prompts {
         return None;
     }
     let judged = index.tagged + index.of_kind(Kind::System) + index.of_kind(Kind::Tools);

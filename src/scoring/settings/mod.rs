@@ -21,6 +21,7 @@ pub struct Scoring {
     pub unknown_model: UnknownModel,
     pub capacity: Capacity,
     pub quality: Quality,
+    pub inference: Inference,
     pub patterns: Patterns,
     pub headline: Headline,
     pub advice: Advice,
@@ -34,6 +35,7 @@ pub struct Triggers {
     pub cooldown_seconds: u32,
     pub hysteresis: Share,
     pub quick_attempts: u32,
+    pub least_gain: f64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +95,20 @@ pub struct Quality {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct Inference {
+    pub prompt_words: usize,
+    pub results: usize,
+    pub earlier_identifiers: usize,
+    pub later_identifiers: usize,
+    pub overlap: Share,
+    pub mean_overlap: Share,
+    pub working_steps: usize,
+    pub new_steps: usize,
+    pub used_identifiers: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Patterns {
     pub utilization_threshold: Share,
     pub utilization_weight: Share,
@@ -101,6 +117,8 @@ pub struct Patterns {
     pub important: Share,
     pub cycle_repeats: u32,
     pub poll_repeats: u32,
+    pub wait_repeats: u32,
+    pub wait_seconds: u32,
     pub persistent_errors: u32,
 }
 
@@ -118,6 +136,8 @@ pub struct Headline {
     pub contamination: Share,
     pub distraction: Share,
     pub inferred_distraction: Share,
+    pub inferred_staleness: Share,
+    pub most_inferred: Share,
     pub confusion: Share,
     pub clash: Share,
     pub staleness: Share,
@@ -129,6 +149,7 @@ pub struct Headline {
 #[serde(deny_unknown_fields)]
 pub struct Advice {
     pub contamination: Share,
+    pub new_task: Share,
     pub distraction: Share,
     pub confusion: Share,
     pub staleness: Share,
@@ -158,6 +179,8 @@ impl Scoring {
             ("unknown_model.window", self.unknown_model.window.get()),
             ("capacity.curve_exponent", self.capacity.curve_exponent),
             ("quality.lifetime_seconds", f64::from(self.quality.lifetime_seconds)),
+            ("inference.results", self.inference.results as f64),
+            ("inference.used_identifiers", self.inference.used_identifiers),
             ("patterns.persistent_errors", f64::from(self.patterns.persistent_errors)),
             ("headline.length_half_tokens", self.headline.length_half_tokens.get()),
             ("eviction.echo", self.eviction.echo),

@@ -25,9 +25,10 @@ fn text(id: &str, text: &str) -> Value {
     json!({"type": "chunk", "chunk_id": id, "text": text})
 }
 
-/// The ids that the first trigger of `signal` names.
+/// The ids that the first advice about `signal` names.
 fn named(run: &Run, signal: Signal) -> Vec<&str> {
-    let advice = run.fired(signal)[0];
+    let mut listed = run.reports.iter().flat_map(|report| &report.recommendations);
+    let advice = listed.find(|advice| advice.signal == signal).unwrap();
     advice.evict.iter().chain(&advice.chunk_ids).flat_map(|ids| ids.iter()).map(String::as_str).collect()
 }
 

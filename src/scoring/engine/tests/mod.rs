@@ -3,6 +3,7 @@
 mod admission;
 mod clocks;
 mod headline;
+mod inference;
 mod lenses;
 mod limit;
 mod loops;

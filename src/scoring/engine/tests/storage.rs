@@ -59,6 +59,19 @@ fn a_restart_after_every_event_changes_no_report() {
 }
 
 #[test]
+fn a_restart_changes_nothing_that_is_inferred() {
+    let mut events = inference::two_tasks(inference::AVATARS, "photo").concat();
+    events.extend(
+        ["cat a.py", "grep bill_name1,bill_name2,bill_name3,bill_name4 b.py", "rm a.py"]
+            .map(|script| tool("bash", script, "x")),
+    );
+    let (events, mut store) = (events.into_iter().flat_map(|event| [event, call(90_000)]), Store::default());
+    let restarted = events.clone().fold(Run::of([]), |run, event| store.restart(run.then([event])));
+    assert_eq!(restarted.fired(Signal::Contamination).len(), 1);
+    assert_eq!(restarted.reports, Run::of(events).reports);
+}
+
+#[test]
 fn packing_sessions_in_a_crowd_changes_no_report() {
     let without_chunks = |event: &Value| !["chunk", "tool_call"].contains(&event["type"].as_str().unwrap());
     let events = Vec::from_iter(random_events(1, 2000).into_iter().filter(without_chunks));
