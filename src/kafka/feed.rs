@@ -15,7 +15,6 @@ use super::registry::{Admission, Registry, SchemaWait};
 use super::transactions::Transactions;
 use super::transport::{Outcome, Outgoing, Polled, Topic};
 use super::{Cluster, dead_letter};
-use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::codec;
 use crate::observe::clock;
@@ -94,7 +93,7 @@ impl ReportFeed {
     }
 
     /// Blocks for `span`, or until the batch is full. Each report comes with its event's arrival.
-    pub fn gather(&mut self, span: Duration) -> Result<Vec<(Timestamp, Report)>> {
+    pub fn gather(&mut self, span: Duration) -> Result<Vec<(Timestamp, codec::ReceivedReport)>> {
         if !std::mem::take(&mut self.chasing) {
             self.progress.values_mut().for_each(|progress| progress.goal = None);
         }
@@ -122,7 +121,7 @@ impl ReportFeed {
             };
             (progress.next, progress.overrun) = (record.offset + 1, false);
             bytes += value.len();
-            match codec::decode_report_with(value, schema.as_deref()) {
+            match codec::receive_report(value, schema.as_deref()) {
                 Ok(report) => reports.push((record.timestamp.unwrap_or_else(clock::now), report)),
                 Err(cause) => self.unreadable.push(dead_letter::of(record, &self.topic, &cause)),
             }

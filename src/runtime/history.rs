@@ -34,8 +34,7 @@ impl HistoryWriter {
         }
         let mut feed = join()?;
         while !self.stop.is_cancelled() {
-            let batch =
-                Vec::from_iter(feed.gather(BATCH_SPAN)?.iter().map(|(at, report)| (*at, report.into())));
+            let batch = feed.gather(BATCH_SPAN)?;
             if !batch.is_empty() && !runtime.block_on(self.persist(|| self.store.store(&batch)))? {
                 break;
             }

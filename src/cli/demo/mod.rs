@@ -13,6 +13,7 @@ use super::serve::Place;
 use super::timeline::Timeline;
 use crate::config::Config;
 use crate::domain::report::Report;
+use crate::formats::codec::json;
 use crate::http::ingest::Ingest;
 use crate::kafka::{Cluster, ReportFeed, Start};
 use crate::observe::clock;
@@ -112,7 +113,9 @@ fn relay_reports(cluster: Cluster, daemon: &Daemon) {
                 Arc::clone(&heartbeat),
             )?;
             while !stop.is_cancelled() {
-                feed.gather(ROUND / 10)?.into_iter().for_each(|(_, report)| _ = reports.send(report.into()));
+                for (_, report) in feed.gather(ROUND / 10)? {
+                    _ = reports.send(json::parse::<Report>(report.json().as_bytes())?.into());
+                }
                 heartbeat.beat(Condition::Working);
             }
             anyhow::Ok(())

@@ -113,6 +113,7 @@ pub fn receive_report(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Rec
     }
 }
 
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn decode_report_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Report, BadRecord> {
     json::parse(receive_report(bytes, schema)?.json().as_bytes())
 }

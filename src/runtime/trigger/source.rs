@@ -64,7 +64,7 @@ impl Topics {
 
 impl ReportSource for Topics {
     fn gather(&mut self) -> Result<Vec<(Timestamp, ReceivedReport)>> {
-        Ok(self.feed.gather(TICK)?.iter().map(|(at, report)| (*at, report.into())).collect())
+        self.feed.gather(TICK)
     }
 
     fn is_caught_up(&mut self) -> bool {

@@ -343,3 +343,27 @@ fn a_notification_groups_a_burst_outlives_a_kill_and_records_no_result() {
     site.send(&[full("a")]);
     assert_eq!(site.reports().last().unwrap()["result"], Value::Null);
 }
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn a_later_release_s_report_reaches_the_receiver_and_history_whole() {
+    let (deployment, folder, receiver) =
+        (Deployment::new(), TempDir::new().unwrap(), Receiver::start(|_, _| Some(200)));
+    let _daemon = deployment.serve().ready();
+    let mut event = full("a");
+    event["timestamp"] = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs().into();
+    let mut report = replay(&lines([&event])).remove(0);
+    (report["cause"], report["limiting_signal"], report["mood"]) =
+        ("handover".into(), "boredom".into(), 3.into());
+    let advice = &mut report["recommendations"][0];
+    (advice["action"], advice["signal"], advice["to"]) = ("hand_over".into(), "boredom".into(), "b".into());
+    deployment.produce("reports", [(Some("a"), format!("{report:#}").as_bytes())]);
+
+    let mut command = deployment.rotwatch("trigger");
+    let mut trigger =
+        Process::spawn(command.current_dir(&folder).args(["--format", "json", "--webhook", &receiver.url]));
+    assert_eq!(trigger.notice("a", "applied")["action"], "hand_over");
+    assert_eq!(receiver.requests("a")[0].report, report);
+    assert!(deployment.await_history(1).contains(&report));
+    assert_eq!(deployment.sql("SELECT action FROM triggers WHERE signal = 'boredom'"), ["hand_over"]);
+}
