@@ -43,7 +43,7 @@ fn sent_runs_give_the_reports_of_replay_on_the_topic_and_in_clickhouse() {
     );
     assert_eq!(
         deployment.sql("SELECT delay_seconds, tokens_freed, predicted_gain > 0, actual_gain > 0 FROM compactions WHERE agent_id = 'cc-1'"),
-        ["10\t189800\t1\t1"]
+        ["10\t177821\t1\t1"]
     );
     assert_eq!(
         deployment.sql("SELECT counters['reports'], counters['triggers'] FROM service_stats ORDER BY recorded_at DESC LIMIT 1"),

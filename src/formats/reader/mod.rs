@@ -28,6 +28,7 @@ pub struct Reader<R> {
     kind: Kind,
     transcript: Transcript,
     finished: bool,
+    is_pipe: bool,
     records_taken: usize,
     /// Whether any record has given an event or an error of its own.
     is_understood: bool,
@@ -49,10 +50,16 @@ impl<R: BufRead> Reader<R> {
             kind: Kind::Undecided(Vec::new()),
             transcript: Transcript::new(name),
             finished: false,
+            is_pipe: false,
             records_taken: 0,
             is_understood: false,
             unread_counts: None,
         }
+    }
+
+    /// For a pipe, whose next record may be hours away, so that nothing urgent waits for it.
+    pub fn of_pipe(input: R, name: &str) -> Self {
+        Self { is_pipe: true, ..Self::new(input, name) }
     }
 
     fn take(&mut self, record: Record) {
@@ -62,6 +69,9 @@ impl<R: BufRead> Reader<R> {
         }
         let known = self.transcript.items.len();
         self.read(record);
+        if let (Kind::Transcript(format), true) = (&mut self.kind, self.is_pipe) {
+            format.pause(&mut self.transcript);
+        }
         self.is_understood |= self.transcript.items.range(known..).any(|item| match item {
             Item::Event { .. } => true,
             Item::Bad { why, .. } => !may_be_foreign(why),
