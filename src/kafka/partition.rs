@@ -14,7 +14,10 @@ use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, Encoding};
 use crate::formats::otlp::{Linker, Span, span};
 use crate::observe::{Counter, PendingCounts};
-use crate::scoring::engine::{Advice, Engine};
+use crate::scoring::engine::{Advice, Engine, Refusal, Room};
+
+/// Records that panicked the engine, by where they were first read. Read again, each becomes a dead letter.
+pub type Panics = BTreeMap<(PartitionId, Offset), Refusal>;
 
 pub struct Partition {
     id: PartitionId,
@@ -35,6 +38,9 @@ pub struct Partition {
     dead_letters: u64,
     /// For requests for advice, by their ids, until their events are committed.
     pub answers: Vec<(u64, Advice)>,
+    pub panics: Panics,
+    /// The engine may be half changed, so the partition must be restored before anything is committed.
+    pub has_panicked: bool,
 }
 
 impl Partition {
@@ -61,6 +67,8 @@ impl Partition {
             counts: PendingCounts::default(),
             dead_letters: 0,
             answers: Vec::new(),
+            panics: Panics::new(),
+            has_panicked: false,
         }
     }
 
@@ -74,7 +82,7 @@ impl Partition {
     pub fn take_carried(
         &mut self,
         now: Timestamp,
-        room: bool,
+        room: Room,
         config: &WorkerConfig,
         outbox: &mut Outbox,
     ) -> bool {
@@ -97,7 +105,7 @@ impl Partition {
         record: Incoming,
         schema_wait: &mut SchemaWait,
         now: Timestamp,
-        room: bool,
+        room: Room,
         config: &WorkerConfig,
         outbox: &mut Outbox,
     ) {
@@ -139,7 +147,7 @@ impl Partition {
         record: &Incoming,
         schema: Option<&codec::WriterSchema>,
         arrival: Timestamp,
-        room: bool,
+        room: Room,
         config: &WorkerConfig,
         outbox: &mut Outbox,
     ) -> anyhow::Result<()> {
@@ -154,7 +162,19 @@ impl Partition {
             anyhow::ensure!(!record.forwarded, "it was forwarded, but its agent belongs to partition {home}");
             return self.forward(event, home, arrival, outbox);
         }
-        let applied = self.engine.apply(&event, arrival, room);
+        let place = (record.partition, record.offset);
+        let applied = match self.panics.get(&place) {
+            Some(panic) => Err(panic.clone()),
+            None => match self.engine.admit(&event, arrival, room) {
+                Err(panic @ Refusal::Panicked(_)) => {
+                    tracing::error!(partition = record.partition, offset = record.offset, "{panic}");
+                    self.panics.insert(place, panic);
+                    self.has_panicked = true;
+                    return Ok(());
+                }
+                applied => applied,
+            },
+        };
         if let Some(ask) = record.ask {
             self.answers.push((ask.id, self.engine.advise(&event, &applied, ask.fingerprint)));
         }
@@ -258,6 +278,7 @@ impl Partition {
     }
 
     pub fn committed(&mut self) -> PendingCounts {
+        self.panics.clear();
         self.engine.fleet_metrics.publish();
         (self.committed_offset, self.sealed) = (self.next_offset, false);
         std::mem::take(&mut self.counts)

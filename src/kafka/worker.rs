@@ -8,14 +8,14 @@ use anyhow::{Result, bail};
 
 use super::checkpoint::{Input, is_replaced};
 use super::outbox::Outbox;
-use super::partition::Partition;
+use super::partition::{Panics, Partition};
 use super::registry::{SchemaWait, Schemas};
 use super::restore::Restoration;
 use super::transport::{Answer, Outcome, Outgoing, PartitionId, Polled, Position, Transport};
 use crate::domain::units::Timestamp;
 use crate::formats::codec::Encoding;
 use crate::observe::{Condition, Counter, Heartbeat, Stats};
-use crate::scoring::engine::Rules;
+use crate::scoring::engine::{Load, Room, Rules};
 
 /// These keep a transaction far inside its timeout, and its buffers small.
 const BATCH_RECORDS: usize = 20_000;
@@ -37,7 +37,7 @@ pub struct WorkerConfig {
     pub input: Input,
     pub partitions: i32,
     pub commit_ms: u16,
-    pub sessions_per_worker: usize,
+    pub limit_per_worker: Load,
 }
 
 pub struct Worker<L> {
@@ -49,6 +49,8 @@ pub struct Worker<L> {
     restoring: BTreeMap<PartitionId, Restoration>,
     /// Assigned partitions that the events topic has gained since the state was laid out. They wait.
     added: BTreeSet<PartitionId>,
+    /// Of the partitions that are being restored after a panic.
+    panics: BTreeMap<PartitionId, Panics>,
     outbox: Outbox,
     nonces: fastrand::Rng,
     /// None until the group has first answered.
@@ -70,6 +72,7 @@ impl<L: Transport> Worker<L> {
             running: BTreeMap::new(),
             restoring: BTreeMap::new(),
             added: BTreeSet::new(),
+            panics: BTreeMap::new(),
             outbox: Outbox::default(),
             nonces: fastrand::Rng::with_seed(seed),
             in_group: None,
@@ -81,11 +84,11 @@ impl<L: Transport> Worker<L> {
     /// One turn of the loop. It leaves nothing uncommitted unless the commit fails.
     pub fn step(&mut self) -> Result<()> {
         self.schema_wait.reopen(|id, offset| self.transport.seek(id, Position::At(offset)).is_ok());
-        self.score_carried();
+        self.score_carried()?;
         self.gather()?;
         self.commit()?;
         self.restore()?;
-        self.heartbeat.set_sessions(self.sessions());
+        self.heartbeat.set_sessions(self.load().sessions);
         self.heartbeat.set_partitions(self.running.len(), self.restoring.values().map(|it| it.progress));
         self.show_condition();
         Ok(())
@@ -120,8 +123,8 @@ impl<L: Transport> Worker<L> {
         }
     }
 
-    fn sessions(&self) -> usize {
-        self.running.values().map(|partition| partition.engine.session_count()).sum()
+    fn load(&self) -> Load {
+        self.running.values().map(|partition| partition.engine.load()).sum()
     }
 
     fn unstored(&self) -> usize {
@@ -133,22 +136,25 @@ impl<L: Transport> Worker<L> {
     }
 
     /// A partition takes nothing from the events topic until it has scored what `rotwatch grow` left it.
-    fn score_carried(&mut self) {
+    fn score_carried(&mut self) -> Result<()> {
         let now = self.transport.now();
         while !self.is_full(self.unstored()) {
-            let room = self.sessions() < self.config.sessions_per_worker;
-            let Some((id, partition)) = self.running.iter_mut().find(|(_, partition)| partition.carrying)
+            let room = Room { used: self.load(), limit: self.config.limit_per_worker };
+            let Some((&id, partition)) = self.running.iter_mut().find(|(_, partition)| partition.carrying)
             else {
-                return;
+                break;
             };
             if !partition.take_carried(now, room, &self.config, &mut self.outbox) {
                 // What came from the topic meanwhile was dropped.
-                if self.transport.seek(*id, Position::At(partition.next_offset)).is_err() {
-                    return;
+                if self.transport.seek(id, Position::At(partition.next_offset)).is_err() {
+                    break;
                 }
                 partition.carrying = false;
+            } else if partition.has_panicked {
+                self.begin_restore(id, None)?;
             }
         }
+        Ok(())
     }
 
     fn gather(&mut self) -> Result<()> {
@@ -163,7 +169,7 @@ impl<L: Transport> Worker<L> {
         let if_behind =
             now.0..now.0 + (2 * (now.0 - self.gathered_at.0)).min(LONGEST_GATHERING_MS).max(interval);
         // Kept up as records come, since a worker may have too many partitions to ask each time.
-        let (mut sessions, mut unstored) = (self.sessions(), self.unstored());
+        let (mut load, mut unstored) = (self.load(), self.unstored());
         // Polls at least once, even with a full batch, or a rebalance could never end.
         loop {
             let polled = self.transport.poll(Duration::from_millis((during.end - now.0).max(0) as u64))?;
@@ -172,9 +178,10 @@ impl<L: Transport> Worker<L> {
             let regrouped = matches!(polled, Polled::Assigned(_) | Polled::Revoked(_) | Polled::Lost);
             match polled {
                 Polled::Record(record) => {
-                    let room = sessions < self.config.sessions_per_worker;
-                    if let Some(partition) = self.running.get_mut(&record.partition) {
-                        sessions -= partition.engine.session_count();
+                    let id = record.partition;
+                    let room = Room { used: load, limit: self.config.limit_per_worker };
+                    if let Some(partition) = self.running.get_mut(&id) {
+                        load = load - partition.engine.load();
                         unstored -= partition.engine.unstored();
                         partition.take(
                             record,
@@ -184,8 +191,12 @@ impl<L: Transport> Worker<L> {
                             &self.config,
                             &mut self.outbox,
                         );
-                        sessions += partition.engine.session_count();
+                        load = load + partition.engine.load();
                         unstored += partition.engine.unstored();
+                        if partition.has_panicked {
+                            self.begin_restore(id, None)?;
+                            (load, unstored) = (self.load(), self.unstored());
+                        }
                     }
                 }
                 Polled::CaughtUp(id, _) if self.schema_wait.holds(id) => {}
@@ -207,7 +218,7 @@ impl<L: Transport> Worker<L> {
                 Polled::Nothing => {}
             }
             if regrouped {
-                (sessions, unstored) = (self.sessions(), self.unstored());
+                (load, unstored) = (self.load(), self.unstored());
             }
             if self.is_full(unstored) || !limit.contains(&now.0) {
                 break;
@@ -304,7 +315,8 @@ impl<L: Transport> Worker<L> {
             self.added.insert(id);
             return Ok(());
         }
-        if self.running.contains_key(&id) {
+        if let Some(partition) = self.running.get_mut(&id) {
+            self.panics.insert(id, std::mem::take(&mut partition.panics));
             // Only to save reading a backlog that would be thrown away.
             _ = self.transport.seek(id, Position::End);
         }
@@ -403,6 +415,7 @@ impl<L: Transport> Worker<L> {
         if let Some(restoration) = self.restoring.remove(&id) {
             let mut partition = restoration.finish(&self.config)?;
             partition.start_at(next_offset.unwrap_or(input.earliest), input.topic_id);
+            partition.panics = self.panics.remove(&id).unwrap_or_default();
             self.running.insert(id, partition);
         }
         Ok(Ok(()))

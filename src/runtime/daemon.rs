@@ -235,7 +235,7 @@ impl Daemon {
                     input: Input::of(&cluster),
                     partitions,
                     commit_ms: cluster.settings.commit_ms,
-                    sessions_per_worker: limit_per_worker.sessions,
+                    limit_per_worker,
                 };
                 let broker = Broker::connect(&cluster, &name, Arc::clone(&heartbeat))?;
                 let mut worker = Worker::new(broker, config.into(), heartbeat, fastrand::u64(..));

@@ -18,8 +18,8 @@ use super::{Worker, WorkerConfig, home_of};
 use crate::domain::event::Event;
 use crate::formats::codec::{Encoding, SchemaId, WriterSchema, decode_event};
 use crate::observe::Stats;
-use crate::scoring::engine::tests::{START, random_events, rules};
-use crate::scoring::engine::{Applied, Engine};
+use crate::scoring::engine::tests::{PANIC, START, random_events, rules};
+use crate::scoring::engine::{Applied, Engine, Load};
 use cluster::{Cluster, Connection, Killed, PARTITIONS};
 
 const SCHEDULES: u64 = 2000;
@@ -40,7 +40,7 @@ struct Workload {
     /// Each with the event that it holds, if it can be read.
     input: Vec<(Option<Event>, Option<Vec<u8>>)>,
     reports: Vec<Vec<u8>>,
-    unreadable: usize,
+    dead_letters: usize,
 }
 
 static WORKLOADS: LazyLock<Vec<Workload>> = LazyLock::new(|| (0..20).map(Workload::new).collect());
@@ -57,12 +57,20 @@ impl Workload {
             }
         }
         reports.extend(engine.expire(START.plus_seconds(DAY_SECONDS), usize::MAX));
-        let unreadable = [7, 19].map(|at| input.insert(at, (None, None))).len();
+        let mut dead_letters = [7, 19].map(|at| input.insert(at, (None, None))).len();
+        if seed.is_multiple_of(5) {
+            // The reports after it would show any trace that it left.
+            let session = format!("s{seed}");
+            let fields = serde_json::json!({"type": "compacted", "agent_id": "agent-1", "session_id": session, "trace_id": PANIC});
+            let value = fields.to_string().into_bytes();
+            input.insert(15, (Some(decode_event(&value).unwrap()), Some(value)));
+            dead_letters += 1;
+        }
         reports.sort_by(|a, b| a.agent_id.cmp(&b.agent_id));
         Self {
             input,
             reports: reports.iter().map(|report| Encoding::Json.report(report)).collect(),
-            unreadable,
+            dead_letters,
         }
     }
 }
@@ -100,7 +108,7 @@ impl Simulation {
             input: input(),
             partitions: PARTITIONS,
             commit_ms: 100,
-            sessions_per_worker: usize::MAX,
+            limit_per_worker: Load::UNLIMITED,
         };
         Self {
             cluster: Rc::new(Cluster::new(seed, START, sabotage).into()),
@@ -230,7 +238,7 @@ impl Simulation {
         let same = reports.iter().filter_map(|record| record.value.as_ref()).eq(&workload.reports);
         ensure!(same, "{} reports differ from the {} expected", reports.len(), workload.reports.len());
         ensure!(
-            cluster.committed(Topic::DeadLetters, 0).len() == workload.unreadable,
+            cluster.committed(Topic::DeadLetters, 0).len() == workload.dead_letters,
             "the dead letters differ"
         );
         Ok(())
