@@ -152,10 +152,11 @@ impl Reading<'_> {
             // A folder may hold any JSON or protobuf, so complaints about types wait until the file shows an event.
             let mut doubts = (!self.inputs.files.contains(file)).then(Vec::new);
             let is_protobuf = file.extension().is_some_and(|ending| ending == "pb" || ending == "binpb");
+            let name = self.agent_name(file);
             let as_json = |input| match (self.gives_ids, is_regular(file)) {
-                (true, true) => Live::whole_file(input, &self.agent_name(file)),
-                (true, false) => Box::new(Reader::of_pipe(input, &self.agent_name(file))),
-                (false, _) => Box::new(Reader::new(input, &self.agent_name(file))),
+                (true, true) => Live::new(&name).at(file).whole_file(input),
+                (true, false) => Box::new(Reader::of_pipe(input, &name).at(file)),
+                (false, _) => Box::new(Reader::new(input, &name).at(file)),
             };
             let items = avro_file::read_or(input, |input| otlp::read_or(input, &self.otlp, as_json));
             for item in items.with_context(unreadable)? {

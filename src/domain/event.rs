@@ -159,6 +159,26 @@ pub struct Usage {
     /// Searches and the like that the server ran within the call. The counts then add up all its passes.
     #[serde(skip_serializing_if = "is_default")]
     pub server_tool_calls: u32,
+    /// The context's size, where it is known and `input_tokens` counts more than the context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_tokens: Option<Tokens>,
+}
+
+impl Usage {
+    /// The context's size, unless the counts add up a server's passes and don't say which is the last.
+    pub fn stated_size(self) -> Option<Tokens> {
+        self.context_tokens.or((self.server_tool_calls == 0).then_some(self.input_tokens))
+    }
+
+    /// A part can't exceed its whole, so a prompt that is smaller than its cached part was counted without it.
+    pub fn made_whole(mut self) -> Self {
+        self.cache_write_tokens = self.cache_write_tokens.max(self.cache_write_1h_tokens);
+        let cached = self.cache_read_tokens + self.cache_write_tokens;
+        if self.input_tokens < cached {
+            self.input_tokens += cached;
+        }
+        self
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

@@ -18,8 +18,6 @@ pub const LISTED_CHUNKS: usize = 16_384;
 pub const PARENTS: usize = 256;
 /// Paths in `files_read`, and in `files_written`.
 pub const FILES: usize = 32;
-/// A failed call's `error` is cut to this many characters.
-pub const ERROR_CHARS: usize = 200;
 
 /// A resend is known among at least this many of a session's latest events.
 pub const RESEND_HORIZON: usize = 10_000;

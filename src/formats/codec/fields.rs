@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::loose::Loose;
 use super::value::{Field, Given};
-use super::{BadRecord, usage};
+use super::{BadRecord, failure, usage};
 use crate::domain::event::{
     Body, Cause, Compacted, Event, FinishReason, LlmCall, NewChunk, TaskStarted, ToolCall, Usage,
 };
@@ -41,7 +41,7 @@ fields! {
     agent_id session_id timestamp event_id parent_agent_id agent_name trace_id labels
     model call_id input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
     context_window usage error max_output_tokens cache_write_1h_tokens finish_reason cost_usd limit_tokens
-    server_tool_calls argument_tokens instructions forced
+    context_tokens server_tool_calls argument_tokens instructions forced
     files_read files_written waiting follows_up
     tool arguments arguments_hash result result_hash outcome_hash result_tokens
     chunk_id tokens text text_hash sketch kind relevance task_id stage_id gated modified_at
@@ -174,12 +174,14 @@ impl<'a> Fields<'a> {
         })
     }
 
+    fn has_error(&self) -> bool {
+        failure::is_error(&self.error().value.json())
+    }
+
     fn llm_call(&self) -> Checked<LlmCall> {
-        let error = match *self.error().value.json() {
-            Value::Null | Value::Bool(false) => None,
-            Value::Bool(true) => Some("error".into()),
-            _ => self.error().text().filter(|text| !text.is_empty()).map(|text| call_error(&text)),
-        };
+        let failure =
+            self.error().text().filter(|_| self.has_error()).map(|words| failure::failed_call(&words));
+        let LlmCall { error, limit_tokens: named_limit, .. } = failure.unwrap_or_default();
         let stated = self.input_tokens().tokens()?;
         let given = match &*self.usage().value.json() {
             Value::Null => None,
@@ -197,7 +199,8 @@ impl<'a> Fields<'a> {
         Ok(LlmCall {
             model: self.model().id()?,
             call_id: self.call_id().id()?,
-            usage: Usage {
+            usage: usage::checked(Usage {
+                context_tokens: self.context_tokens().limit()?.or(given.context_tokens),
                 input_tokens: stated.unwrap_or(given.input_tokens),
                 cache_read_tokens: self.cache_read_tokens().tokens()?.unwrap_or(given.cache_read_tokens),
                 cache_write_tokens: self.cache_write_tokens().tokens()?.unwrap_or(given.cache_write_tokens),
@@ -211,13 +214,13 @@ impl<'a> Fields<'a> {
                     .server_tool_calls()
                     .tokens()?
                     .map_or(given.server_tool_calls, |calls| calls.0 as u32),
-            },
+            })?,
             context_window: self.context_window().tokens()?.filter(|window| *window > Tokens::ZERO),
             error,
             max_output_tokens: self.max_output_tokens().limit()?,
             finish_reason: self.finish_reason().value.as_str().and_then(FinishReason::from_provider),
             cost_usd: self.cost_usd().dollars()?,
-            limit_tokens: self.limit_tokens().limit()?,
+            limit_tokens: self.limit_tokens().limit()?.or(named_limit),
         })
     }
 
@@ -228,9 +231,12 @@ impl<'a> Fields<'a> {
             digest::tool_call(self.tool().required(Field::id)?, arguments.as_deref(), result.as_deref());
         Ok(ToolCall {
             call_id: self.call_id().id()?,
-            // Anything but a flag is the error's own message.
-            error: self.error().flag().unwrap_or(true),
-            result_tokens: self.result_tokens().tokens()?.unwrap_or(digested.result_tokens),
+            error: self.has_error(),
+            result_tokens: self
+                .result_tokens()
+                .tokens()?
+                .or_else(|| result.as_deref().map(digest::estimate_parts))
+                .unwrap_or_default(),
             arguments_hash: digested.arguments_hash.or(hashed(self.arguments_hash())),
             result_hash: digested.result_hash.or(hashed(self.result_hash())),
             outcome_hash: digested.outcome_hash.or(hashed(self.outcome_hash())),
@@ -249,13 +255,14 @@ impl<'a> Fields<'a> {
         let chunk_id = self.chunk_id().required(Field::id)?;
         let kind = self.kind().parsed()?.unwrap_or_default();
         let tokens = self.tokens().tokens()?;
-        let digested = match self.text().text() {
-            Some(text) => digest::chunk(chunk_id, kind, &text),
+        let text = self.text().text();
+        let digested = match &text {
+            Some(text) => digest::chunk(chunk_id, kind, text),
             None if tokens.is_some() => NewChunk { chunk_id, kind, ..NewChunk::default() },
             None => return Err(BadRecord::at("tokens", "this field is required, unless there is `text`")),
         };
         Ok(NewChunk {
-            tokens: tokens.unwrap_or(digested.tokens),
+            tokens: tokens.or_else(|| text.as_deref().map(digest::estimate_parts)).unwrap_or_default(),
             relevance: self.relevance().share()?,
             task_id: self.task_id().id()?,
             stage_id: self.stage_id().id()?,
@@ -293,30 +300,4 @@ fn file_keys(field: Field<Loose>) -> Checked<Option<Vec<FileKey>>> {
 
 fn hashed(field: Field<Loose>) -> Option<TextHash> {
     field.text().filter(|text| !text.is_empty()).map(|text| TextHash::read(&text))
-}
-
-/// Providers have many ways to say that a prompt didn't fit.
-pub fn call_error(message: &str) -> String {
-    const TOO_LONG: &[&str] = &[
-        "context overflow",
-        "context length exceeded",
-        "context window exceeded",
-        "contextwindowexceeded",
-        "maximum context length",
-        "exceeds the context window",
-        "ran out of room in the model's context window",
-        "exceed context limit",
-        "exceeds the available context size",
-        "input tokens exceed",
-        "maximum prompt length",
-        "prompt is too long",
-        "input is too long",
-        "exceeds the maximum number of tokens",
-    ];
-    let plain = message.to_lowercase().replace('_', " ");
-    if TOO_LONG.iter().any(|phrase| plain.contains(phrase)) {
-        LlmCall::OVERFLOW.into()
-    } else {
-        message.chars().take(limits::ERROR_CHARS).collect()
-    }
 }

@@ -1,6 +1,7 @@
 //! Events and reports as bytes: JSON, or Avro as a single object or in Confluent's framing.
 
 pub mod avro;
+mod failure;
 mod fields;
 pub mod json;
 pub mod json_stream;
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use avro::confluent::{self, SchemaId};
 pub use avro::{EVENT_SCHEMA, REPORT_SCHEMA, WriterSchema};
-pub use fields::call_error;
+pub use failure::{call_error, failed_call};
 pub use received::{Advice, ReceivedReport};
 pub use value::Field;
 

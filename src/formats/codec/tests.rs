@@ -3,12 +3,19 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::domain::event::{Body, Usage};
+use crate::domain::event::{Body, LlmCall, Usage};
 use crate::scoring::engine::tests::{Run, With, random_events};
 
 fn decode(mut event: Value) -> Result<Event, BadRecord> {
     event.as_object_mut().unwrap().entry("agent_id").or_insert("a".into());
     decode_event(event.to_string().as_bytes())
+}
+
+fn llm_call(fields: Value) -> LlmCall {
+    let Body::LlmCall(call) = decode(json!({"type": "llm_call"}).with(fields)).unwrap().body else {
+        panic!()
+    };
+    call
 }
 
 fn varied_events() -> Vec<Value> {
@@ -164,7 +171,7 @@ fn every_provider_s_usage_gives_the_whole_prompt() {
         ("Anthropic", anthropic, 0),
         (
             "Anthropic, looping",
-            json!({"input_tokens": 9000, "iterations": [{"type": "message", "input_tokens": 7}, last_pass, {"type": "advisor_message", "input_tokens": 5}]}),
+            json!({"input_tokens": 1210, "iterations": [{"type": "message", "input_tokens": 7}, last_pass, {"type": "advisor_message", "input_tokens": 5}]}),
             0,
         ),
         (
@@ -228,6 +235,26 @@ fn every_provider_s_usage_gives_the_whole_prompt() {
             0,
         ),
         (
+            "Gemini's Interactions",
+            json!({"total_input_tokens": 1210, "total_cached_tokens": 1000, "total_output_tokens": 20, "total_thought_tokens": 30}),
+            30,
+        ),
+        (
+            "Anthropic, thinking",
+            json!({"input_tokens": 210, "cache_read_input_tokens": 1000, "output_tokens": 50, "output_tokens_details": {"thinking_tokens": 30}}),
+            30,
+        ),
+        (
+            "Vercel's providers",
+            json!({"inputTokens": {"total": 1210, "cacheRead": 1000}, "outputTokens": {"total": 50, "reasoning": 30}}),
+            30,
+        ),
+        (
+            "OpenCode, with reasoning apart",
+            json!({"total": 1260, "input": 210, "output": 30, "reasoning": 20, "cache": {"read": 1000, "write": 0}}),
+            20,
+        ),
+        (
             "LangChain",
             json!({"input_tokens": 1210, "output_tokens": 50, "input_token_details": {"cache_read": 1000}}),
             0,
@@ -243,17 +270,79 @@ fn every_provider_s_usage_gives_the_whole_prompt() {
 }
 
 #[test]
-fn providers_words_for_overflow_are_recognized() {
-    for message in [
-        "context_length_exceeded",
-        "prompt is too long: 210000 tokens > 200000 maximum",
-        "ContextWindowExceededError",
-        "input length and `max_tokens` exceed context limit",
-        "the request exceeds the available context size",
+fn a_prompt_is_never_smaller_than_its_cached_part() {
+    let prompt = |input| {
+        let counts = json!({"input_tokens": input, "cache_read_tokens": 9000, "cache_write_tokens": 500});
+        llm_call(counts).usage.input_tokens.0
+    };
+    assert_eq!([0, 5, 9500, 9505].map(prompt), [9500, 9505, 9500, 9505]);
+}
+
+#[test]
+fn counts_that_add_up_a_server_s_passes_keep_their_totals_and_give_the_context() {
+    let pass = |kind, tokens| json!({"type": kind, "input_tokens": tokens});
+    let passes = [pass("message", 700), pass("message", 900), pass("advisor_message", 50)];
+    let fallen_back = [pass("message", 700), pass("fallback_message", 900)];
+    for (usage, total, context) in [
+        (json!({"input_tokens": 1600, "iterations": passes}), 1600, Some(900)),
+        (json!({"input_tokens": 900, "iterations": fallen_back}), 900, None),
+        (json!({"promptTokenCount": 900, "toolUsePromptTokenCount": 5000}), 5900, Some(900)),
     ] {
-        assert_eq!(call_error(message), "context_overflow");
+        let call = llm_call(json!({"usage": usage}));
+        assert_eq!(
+            (call.usage.input_tokens.0, call.usage.context_tokens.map(|size| size.0)),
+            (total, context)
+        );
+        let ended = json!({"type": "session_ended", "agent_id": "a"});
+        let run = Run::of([json!({"type": "llm_call", "agent_id": "a", "usage": usage}), ended]);
+        let session = run.last().session.clone().unwrap();
+        assert_eq!(
+            (run.last().context.tokens.0, session.peak_tokens.0, session.input_tokens.0),
+            (900, 900, total)
+        );
     }
-    assert_eq!(call_error("rate_limit_exceeded"), "rate_limit_exceeded");
+}
+
+#[test]
+fn an_error_that_says_no_is_no_error() {
+    for no in
+        [json!(false), json!("False"), json!(0), json!({}), json!([]), json!({"code": 0, "message": ""})]
+    {
+        assert_eq!(llm_call(json!({"input_tokens": 9, "error": no})).error, None, "{no}");
+        let tool = decode(json!({"type": "tool_call", "tool": "t", "error": no})).unwrap();
+        assert_eq!(json!(tool)["error"], false, "{no}");
+    }
+}
+
+#[test]
+fn a_provider_s_words_are_not_sent_on_but_the_limit_in_them_is() {
+    let words = json!({"message": "prompt is too long: 9000 tokens > 8192 maximum, in 'my secret'"});
+    let event = decode(json!({"type": "llm_call", "error": words})).unwrap();
+    for encoding in [Encoding::Json, Encoding::Avro] {
+        let sent = encoding.event(&event);
+        assert!(!String::from_utf8_lossy(&sent).contains("secret"));
+        let read = json!(decode_event(&sent).unwrap());
+        assert_eq!((&read["error"], &read["limit_tokens"]), (&json!("context_overflow"), &json!(8192)));
+    }
+}
+
+#[test]
+fn the_cause_of_a_bad_record_quotes_no_phrase() {
+    for field in ["type", "kind", "tokens", "timestamp", "labels", "sketch", "derived_from", "gated"] {
+        let event = json!({"type": "chunk", "chunk_id": "c", "tokens": 1}).with(json!({field: "my secret"}));
+        assert!(!decode(event).unwrap_err().to_string().contains("secret"), "{field}");
+    }
+    let why = json::parse::<u32>(br#""my secret, expected by nobody""#).unwrap_err();
+    assert_eq!(why.problem, "invalid type: a string, expected u32");
+}
+
+#[test]
+fn an_image_in_a_result_costs_what_an_image_costs() {
+    let result = json!([{"type": "image", "mimeType": "image/png", "data": "aB3/".repeat(100_000)}]);
+    for result in [result.to_string().into(), result] {
+        let call = decode(json!({"type": "tool_call", "tool": "t", "result": result})).unwrap();
+        assert_eq!(json!(call)["result_tokens"], 1502);
+    }
 }
 
 proptest! {

@@ -33,9 +33,13 @@ impl Live {
         }
     }
 
+    pub fn at(self, file: &std::path::Path) -> Self {
+        Self { reader: self.reader.at(file), ..self }
+    }
+
     /// Reads a whole file as `Reader` does, and gives its events the ids that they get when it is followed.
-    pub fn whole_file<'a>(input: impl BufRead + 'a, name: &str) -> Items<'a> {
-        Box::new(WithIds { records: Records::new(input), live: Self::new(name) })
+    pub fn whole_file<'a>(self, input: impl BufRead + 'a) -> Items<'a> {
+        Box::new(WithIds { records: Records::new(input), live: self })
     }
 
     /// A hash of what stays the same in an event from one release to the next.

@@ -5,6 +5,7 @@ mod live;
 mod tests;
 
 use std::io::{self, BufRead};
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -60,6 +61,13 @@ impl<R: BufRead> Reader<R> {
     /// For a pipe, whose next record may be hours away, so that nothing urgent waits for it.
     pub fn of_pipe(input: R, name: &str) -> Self {
         Self { is_pipe: true, ..Self::new(input, name) }
+    }
+
+    /// Some formats name a sub-agent's parent only by the folder that its file is in.
+    pub fn at(mut self, file: &Path) -> Self {
+        self.transcript.folder =
+            file.parent().and_then(Path::file_name).map(|name| name.to_string_lossy().into());
+        self
     }
 
     fn take(&mut self, record: Record) {
@@ -138,7 +146,10 @@ impl<R: BufRead> Reader<R> {
             }
         }
         // Settings and summaries name counts too, but come one to a file.
-        let is_log = self.records_taken > 1 || matches!(self.kind, Kind::Transcript(_));
+        let is_log = match &self.kind {
+            Kind::Transcript(format) => !format.leaves_out_calls(),
+            _ => self.records_taken > 1,
+        };
         let gave_an_event = self.transcript.items.iter().any(|item| matches!(item, Item::Event { .. }));
         if let Some(line) = self.unread_counts.filter(|_| is_log && !self.is_understood && !gave_an_event) {
             let why = BadRecord::new("it has a model call's token counts, but in a format that isn't known");

@@ -294,7 +294,8 @@ fn usage(metrics: &Value) -> Result<Option<Usage>, BadRecord> {
         cache_write_1h_tokens: tokens(&metrics["extra"]["cache_creation"]["ephemeral_1h_input_tokens"])
             .unwrap_or_default(),
         ..Usage::default()
-    };
+    }
+    .made_whole();
     Ok((usage.input_tokens > Tokens::ZERO).then_some(usage))
 }
 

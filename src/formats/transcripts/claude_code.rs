@@ -221,10 +221,9 @@ impl ClaudeCode {
     ) -> Result<(), BadRecord> {
         let message = &record["message"];
         if message["model"] == "<synthetic>" {
-            let error = Some(codec::call_error(&Content::of(&message["content"]).text))
-                .filter(|error| error == LlmCall::OVERFLOW);
-            if error.is_some() {
-                out.emit(Body::LlmCall(LlmCall { call_id: Some(name), error, ..LlmCall::default() }));
+            let failed = codec::failed_call(&Content::of(&message["content"]).text);
+            if failed.overflowed() {
+                out.emit(Body::LlmCall(LlmCall { call_id: Some(name), ..failed }));
             }
             return Ok(());
         }

@@ -73,6 +73,10 @@ fn minted_at(uuid: &Value) -> Option<u64> {
 }
 
 impl Format for Codex {
+    fn leaves_out_calls(&self) -> bool {
+        true
+    }
+
     fn record(&mut self, record: &Value, out: &mut Transcript) -> Result<(), BadRecord> {
         let payload = &record["payload"];
         if self.fork.as_mut().is_some_and(|fork| fork.inherits(record)) {
@@ -237,11 +241,15 @@ impl Codex {
     }
 
     fn error(&mut self, payload: &Value, out: &mut Transcript) {
-        let error = codec::call_error(&format!("{} {}", payload["codex_error_info"], payload["message"]));
-        if error == LlmCall::OVERFLOW {
+        let failed = codec::failed_call(&format!("{} {}", payload["codex_error_info"], payload["message"]));
+        if failed.overflowed() {
             self.just_overflowed = true;
             self.finish(out);
-            out.emit(Body::LlmCall(LlmCall { error: Some(error), ..self.call() }));
+            out.emit(Body::LlmCall(LlmCall {
+                error: failed.error,
+                limit_tokens: failed.limit_tokens,
+                ..self.call()
+            }));
         }
     }
 

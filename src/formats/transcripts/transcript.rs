@@ -17,8 +17,6 @@ use crate::scoring::digest;
 pub const FIXED_TIME: Timestamp = Timestamp(946_684_800_000);
 /// A file's order is the truth, so a time up to this far behind the last one is taken to equal it.
 const SKEW_SECONDS: u32 = 3600;
-/// An image's encoding says nothing of its cost. This is about what a screenshot takes.
-const IMAGE_TOKENS: u64 = 1500;
 /// Follow-ups are never dropped, but aren't restated as the task itself is.
 const FOLLOW_UP_IMPORTANCE: f64 = 0.5;
 
@@ -30,6 +28,11 @@ pub trait Format {
 
     /// Called at the end of the input, for whatever was held back.
     fn finish(&mut self, _out: &mut Transcript) {}
+
+    /// Whether a file may rightly have token counts and give nothing, as a copy of another's history does.
+    fn leaves_out_calls(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -62,6 +65,8 @@ pub struct Transcript {
     pub begins_list: bool,
     /// Keeps event ids apart where a session runs through several files.
     pub part: String,
+    /// The name of the folder that the file is in, if that is known.
+    pub folder: Option<String>,
     /// For every event from here on.
     labels: Labels,
     /// By agent, in formats that can go back to an earlier turn.
@@ -83,6 +88,7 @@ impl Transcript {
             record: 0,
             begins_list: false,
             part: String::new(),
+            folder: None,
             labels: Labels::default(),
             turns: HashMap::new(),
             line: 0,
@@ -210,7 +216,7 @@ impl Transcript {
     /// The event for a piece of the conversation, unless it is empty.
     pub fn chunk(&mut self, id: String, kind: Kind, content: &Content) -> Option<Body> {
         let mut chunk = digest::chunk(id, kind, &content.text);
-        chunk.tokens += content.image_tokens;
+        chunk.tokens += content.attached_tokens;
         if chunk.tokens == Tokens::ZERO {
             return None;
         }
@@ -253,9 +259,9 @@ impl Request {
         ToolCall {
             call_id: Some(call_id),
             error,
-            result_tokens: call.result_tokens + result.image_tokens,
+            result_tokens: call.result_tokens + result.attached_tokens,
             // Two screenshots with one caption aren't the same.
-            result_hash: call.result_hash.filter(|_| result.image_tokens == Tokens::ZERO),
+            result_hash: call.result_hash.filter(|_| result.attached_tokens == Tokens::ZERO),
             ..call
         }
     }
@@ -265,7 +271,8 @@ impl Request {
 #[derive(Default)]
 pub struct Content {
     pub text: String,
-    pub image_tokens: Tokens,
+    /// Images and PDFs.
+    pub attached_tokens: Tokens,
 }
 
 impl Content {
@@ -276,10 +283,14 @@ impl Content {
     }
 
     pub fn tokens(&self) -> Tokens {
-        digest::estimate(&self.text) + self.image_tokens
+        digest::estimate(&self.text) + self.attached_tokens
     }
 
     pub fn add(&mut self, content: &Value) {
+        if let Some(size) = digest::attachment(content) {
+            self.attached_tokens += size;
+            return;
+        }
         match content {
             Value::String(text) => {
                 if !self.text.is_empty() {
@@ -289,8 +300,9 @@ impl Content {
             }
             Value::Array(parts) => parts.iter().for_each(|part| self.add(part)),
             part if part["type"].as_str().is_some_and(|kind| kind.contains("image")) => {
-                self.image_tokens += Tokens(IMAGE_TOKENS);
+                self.attached_tokens += digest::IMAGE;
             }
+            part if part["source"]["type"] == "text" => self.add(&part["source"]["data"]),
             Value::Object(part) => {
                 let inner = ["text", "content", "refusal"].iter().find_map(|key| part.get(*key));
                 inner.into_iter().for_each(|inner| self.add(inner));

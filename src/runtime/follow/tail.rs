@@ -65,7 +65,7 @@ impl Tail {
             file: None,
             unpacked: rotation::is_compressed(path).then(unpack).transpose()?,
             metadata,
-            reader: Live::new(name),
+            reader: Live::new(name).at(path),
             offset: 0,
             first_bytes: Vec::new(),
             last_bytes: Vec::new(),

@@ -92,7 +92,7 @@ impl Ledger {
     /// Returns whether the call is new. A copy only corrects the totals.
     pub(super) fn record(&mut self, call: &LlmCall) -> bool {
         if call.error.is_none() {
-            self.peak = self.peak.max(call.usage.input_tokens);
+            self.peak = self.peak.max(call.usage.stated_size().unwrap_or_default());
         }
         let (counts, original) = (counts(call), self.original(call));
         let before = original.as_ref().map_or([0; 4], |original| original.counts);

@@ -190,9 +190,7 @@ impl Size {
     pub(super) fn revise(&mut self, call: &LlmCall) {
         if self.calls > 0 && !matches!(self.doubt, Some(Doubt::Compacted { .. })) {
             let output = call.usage.output_tokens.max(self.reply + self.reasoning);
-            if call.usage.server_tool_calls == 0 {
-                self.tokens = self.tokens.max(call.usage.input_tokens);
-            }
+            self.tokens = self.tokens.max(call.usage.stated_size().unwrap_or_default());
             self.reasoning = self.reasoning.max(call.usage.reasoning_tokens);
             self.reply = output - self.reasoning;
             self.mid_turn |= call.finish_reason == Some(FinishReason::ToolCalls);
@@ -201,10 +199,12 @@ impl Size {
 
     /// The context's size by `usage`. A server that runs tools itself adds up the prompts of all its passes.
     pub(super) fn of_last_pass(&self, usage: Usage) -> Tokens {
+        if let Some(stated) = usage.stated_size() {
+            return stated;
+        }
         let (sum, first) = (usage.input_tokens, self.projected());
         let mean = sum.times(1.0 / (f64::from(usage.server_tool_calls) + 1.0));
         match self.calls {
-            _ if usage.server_tool_calls == 0 => sum,
             0 => mean,
             // Two passes would come to more.
             _ if sum < first.times(2.0 * NEARLY) => sum,

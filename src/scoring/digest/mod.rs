@@ -7,6 +7,7 @@ mod reads;
 mod repeats;
 mod scan;
 mod shell;
+mod size;
 mod stems;
 mod terms;
 mod waits;
@@ -18,20 +19,15 @@ use serde_json::Value;
 
 use crate::domain::event::{Kind, NewChunk, ToolCall};
 use crate::domain::sketch::{self, Gist, Meaning, Sentences, Sketch};
-use crate::domain::units::{TextHash, Tokens};
+use crate::domain::units::TextHash;
 use files::Files;
 
-/// About right for English and code. Each agent's own counts correct it.
-pub const BYTES_PER_TOKEN: usize = 4;
+pub use size::{BYTES_PER_TOKEN, IMAGE, attachment, estimate, estimate_parts};
 
 pub type Embedder = Box<dyn Fn(&str) -> Option<Vec<f32>> + Send + Sync>;
 
 /// Set at most once, before any text is read. A process has one model, and every reader shares it.
 pub static EMBEDDER: OnceLock<Embedder> = OnceLock::new();
-
-pub fn estimate(text: &str) -> Tokens {
-    Tokens(text.len().div_ceil(BYTES_PER_TOKEN) as u64)
-}
 
 /// The sketch of a task's description, whose key words are drawn from all of its sentences.
 pub fn task(description: &str) -> Sketch {

@@ -239,10 +239,7 @@ fn a_failure_is_read_from_its_status_its_type_or_its_exception() {
         failed(3, json!({"error.type": "429"}), json!({"status": {"code": 2, "message": "slow down"}})),
         failed(4, json!({}), json!({"status": {"code": 1}})),
     ]);
-    assert_eq!(
-        story(&request),
-        ["trace: context_overflow", "trace: context_overflow", "trace: 429: slow down"]
-    );
+    assert_eq!(story(&request), ["trace: context_overflow", "trace: context_overflow", "trace: rate_limit"]);
 }
 
 #[test]
