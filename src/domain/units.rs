@@ -5,7 +5,7 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A number of tokens. Arithmetic saturates, so no input can make it panic.
@@ -119,21 +119,6 @@ impl Timestamp {
         Self::bounded(if in_seconds { number * 1000.0 } else { number }.round())
     }
 
-    /// RFC 3339, to the millisecond.
-    pub fn printed(self) -> [u8; 24] {
-        let time = jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX);
-        let (civil, mut text) = (jiff::tz::Offset::UTC.to_datetime(time), *b"0000-00-00T00:00:00.000Z");
-        let small = [civil.month(), civil.day(), civil.hour(), civil.minute(), civil.second()].map(i16::from);
-        let (year, millis) = (civil.year(), civil.millisecond());
-        let pairs = [year / 100, year % 100].into_iter().chain(small).chain([millis / 10]);
-        for (at, pair) in [0, 2, 5, 8, 11, 14, 17, 20].into_iter().zip(pairs) {
-            text[at] += pair as u8 / 10;
-            text[at + 1] += pair as u8 % 10;
-        }
-        text[22] += (millis % 10) as u8;
-        text
-    }
-
     pub fn bounded(millis: f64) -> Result<Self, TimeError> {
         let fits = (0.0..Self::END as f64).contains(&millis);
         fits.then_some(Self(millis as i64)).ok_or(TimeError::Range)
@@ -171,14 +156,14 @@ impl std::str::FromStr for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(str::from_utf8(&self.printed()).or(Err(fmt::Error))?)
+        write!(f, "{:.3}", jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX))
     }
 }
 
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            serializer.serialize_str(str::from_utf8(&self.printed()).map_err(ser::Error::custom)?)
+            serializer.collect_str(self)
         } else {
             serializer.serialize_i64(self.0)
         }
@@ -276,14 +261,6 @@ mod tests {
             ("NaN", TimeError::Range),
         ] {
             assert_eq!(spelling.parse::<Timestamp>(), Err(cause), "{spelling}");
-        }
-    }
-
-    #[test]
-    fn a_time_is_printed_as_jiff_would() {
-        for millis in (-5_000_000_000_000..250_000_000_000_000).step_by(49_999_999_937) {
-            let expected = format!("{:.3}", jiff::Timestamp::from_millisecond(millis).unwrap());
-            assert_eq!(Timestamp(millis).to_string(), expected);
         }
     }
 

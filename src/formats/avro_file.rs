@@ -4,6 +4,7 @@ use std::io::{self, BufRead, Cursor, Read};
 
 use super::item::{Item, Items};
 use crate::formats::codec::avro::container::{Container, MAGIC};
+use crate::formats::embedding;
 
 /// Reads `input` if it is such a file, and otherwise hands all of it to `other`.
 pub fn read_or<'a, I: Iterator<Item = io::Result<Item>> + 'a>(
@@ -15,7 +16,7 @@ pub fn read_or<'a, I: Iterator<Item = io::Result<Item>> + 'a>(
     if start != MAGIC {
         return Ok(Box::new(other(Box::new(Cursor::new(start).chain(input)))));
     }
-    let mut records = Container::open(input)?.peekable();
+    let mut records = Container::open(input)?.with(embedding::model()).peekable();
     let note = || Ok(Item::Note { line: 1, text: "there are no records in it".into() });
     let note = records.peek().is_none().then(note);
     let items = records.map(|record| {

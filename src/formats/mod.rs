@@ -8,6 +8,8 @@ pub mod codec;
 #[cfg(feature = "daemon")]
 pub mod avro_file;
 #[cfg(feature = "daemon")]
+pub mod embedding;
+#[cfg(feature = "daemon")]
 pub mod files;
 #[cfg(feature = "daemon")]
 pub mod item;

@@ -11,6 +11,7 @@ use super::key_hash;
 use super::transport::{Incoming, Offset, PartitionId};
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, Encoding, WriterSchema};
+use crate::formats::embedding;
 use crate::formats::otlp::span;
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +37,7 @@ impl CarriedEvent {
         let (key, value) = match span::decode(original) {
             Some(spans) => spans.map(|_| (record.key.clone().unwrap_or_default(), original.to_vec()))?,
             None => {
-                let event = codec::decode_event_with(original, schema)?;
+                let event = codec::decode_event_with(original, schema, embedding::model())?;
                 (event.agent_id.clone().into_bytes(), Encoding::Json.event(&event))
             }
         };

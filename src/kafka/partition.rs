@@ -12,6 +12,7 @@ use crate::domain::event::Event;
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{self, Encoding};
+use crate::formats::embedding;
 use crate::formats::otlp::{Linker, Span, span};
 use crate::observe::{Counter, PendingCounts};
 use crate::scoring::engine::{Advice, Engine, Refusal, Room};
@@ -156,7 +157,7 @@ impl Partition {
             self.link(spans?, arrival, outbox);
             return Ok(());
         }
-        let event = codec::decode_event_with(value, schema)?;
+        let event = codec::decode_event_with(value, schema, embedding::model())?;
         let home = home_of(&event, config.partitions);
         if home != self.id {
             anyhow::ensure!(!record.forwarded, "it was forwarded, but its agent belongs to partition {home}");

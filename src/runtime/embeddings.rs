@@ -13,8 +13,8 @@ use rten_tensor::prelude::*;
 use rten_text::tokenizer::{EncodeOptions, Tokenizer};
 
 use crate::domain::sketch;
+use crate::formats::embedding;
 use crate::http::hub;
-use crate::scoring::digest;
 
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "onnx/model.onnx";
@@ -23,13 +23,13 @@ const MOST_TOKENS: usize = 128;
 const MOST_CHARS: usize = 1024;
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Makes `digest` use `model`, a folder or a repository on the hub.
+/// Makes every reader use `model`, a folder or a repository on the hub.
 pub fn install(model: &str) -> Result<()> {
     let encoder = Encoder::load(model).with_context(|| format!("can't load the embedding model {model}"))?;
     let embed = move |text: &str| {
         encoder.embed(text).inspect_err(|error| tracing::warn!("can't embed a sentence: {error}")).ok()
     };
-    digest::EMBEDDER.set(Box::new(embed)).map_err(|_| anyhow!("an embedding model is already in use"))
+    embedding::MODEL.set(Box::new(embed)).map_err(|_| anyhow!("an embedding model is already in use"))
 }
 
 struct Encoder {

@@ -167,7 +167,7 @@ impl Database {
 mod tests {
     use super::*;
     use crate::config::Config;
-    use crate::formats::codec::decode_json_event;
+    use crate::formats::codec::decode_event;
     use crate::scoring::engine::{Applied, Engine};
 
     #[test]
@@ -177,7 +177,7 @@ mod tests {
             (Engine::new(config.rules().unwrap().into()), Timestamp(1_772_357_400_000));
         let reports = [1000, 127_000].map(|tokens| {
             let event = format!(r#"{{"type": "llm_call", "agent_id": "a", "input_tokens": {tokens}}}"#);
-            match engine.apply(&decode_json_event(event.as_bytes()).unwrap(), arrival, true).unwrap() {
+            match engine.apply(&decode_event(event.as_bytes()).unwrap(), arrival, true).unwrap() {
                 Applied::Reported(report) => *report,
                 _ => panic!("a call gets a report"),
             }

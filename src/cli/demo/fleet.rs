@@ -171,13 +171,18 @@ impl SimulatedAgent {
         let behaviour = if self.cured { Behaviour::Steady } else { CAST[self.role].3 };
         let (call, document) = (self.calls, self.chunk("document", rng.u64(2500..4000)));
         let fresh = |tool: &str| {
-            digest::tool_call(tool.into(), Some(&json!({ "page": call })), Some(&format!("page {call}")))
+            digest::tool_call(
+                tool.into(),
+                Some(&json!({ "page": call })),
+                Some(&format!("page {call}")),
+                None,
+            )
         };
         let event = match (behaviour, call) {
             (Behaviour::Hoards, _) => self.result(fresh("read_file"), rng.u64(6000..10_000)),
             (Behaviour::Gorges, _) => self.result(fresh("fetch_logs"), rng.u64(19_000..21_000)),
             (Behaviour::Loops, 6..) => {
-                let test = digest::tool_call("run_tests".into(), Some(&json!({})), Some("1 failed"));
+                let test = digest::tool_call("run_tests".into(), Some(&json!({})), Some("1 failed"), None);
                 self.result(ToolCall { error: true, ..test }, 20)
             }
             (Behaviour::Rereads, 3 | 9 | 12) => {

@@ -13,7 +13,7 @@ use crate::domain::event::{
 use crate::domain::file_key::FileKey;
 use crate::domain::limits;
 use crate::domain::units::{TextHash, Timestamp, Tokens};
-use crate::scoring::digest;
+use crate::scoring::digest::{self, Embedder};
 
 macro_rules! fields {
     ($($name:ident)+) => {
@@ -120,9 +120,9 @@ impl<'a> Fields<'a> {
         self
     }
 
-    pub fn event(&self) -> Checked<Event> {
+    pub fn event(&self, embedder: Option<&Embedder>) -> Checked<Event> {
         Ok(Event {
-            body: self.body()?,
+            body: self.body(embedder)?,
             agent_id: self.agent_id().required(Field::id)?,
             session_id: self.session_id().id()?,
             timestamp: self.timestamp().time()?,
@@ -134,13 +134,13 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn body(&self) -> Checked<Body> {
+    fn body(&self, embedder: Option<&Embedder>) -> Checked<Body> {
         let listed = |field: &Field<Loose>| field.ids(limits::LISTED_CHUNKS);
         let kind = self.get(Name::r#type);
         Ok(match kind.required(Field::parsed::<EventType>)?.0 {
             Cause::LlmCall => Body::LlmCall(self.llm_call()?),
-            Cause::ToolCall => Body::ToolCall(self.tool_call()?),
-            Cause::Chunk => Body::Chunk(self.chunk()?),
+            Cause::ToolCall => Body::ToolCall(self.tool_call(embedder)?),
+            Cause::Chunk => Body::Chunk(self.chunk(embedder)?),
             Cause::ModelChanged => Body::ModelChanged {
                 model: self.model().required(Field::id)?,
                 context_window: self.context_window().limit()?,
@@ -157,7 +157,7 @@ impl<'a> Fields<'a> {
                 sketch: self
                     .description()
                     .text()
-                    .map(|text| digest::task(&text))
+                    .map(|text| digest::task(&text, embedder))
                     .or(self.sketch().parsed()?),
             }),
             Cause::Compacted => Body::Compacted(Compacted {
@@ -224,11 +224,15 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn tool_call(&self) -> Checked<ToolCall> {
+    fn tool_call(&self, embedder: Option<&Embedder>) -> Checked<ToolCall> {
         let arguments = Some(self.arguments().value.json()).filter(|arguments| !arguments.is_null());
         let result = self.result().text();
-        let digested =
-            digest::tool_call(self.tool().required(Field::id)?, arguments.as_deref(), result.as_deref());
+        let digested = digest::tool_call(
+            self.tool().required(Field::id)?,
+            arguments.as_deref(),
+            result.as_deref(),
+            embedder,
+        );
         Ok(ToolCall {
             call_id: self.call_id().id()?,
             error: self.has_error(),
@@ -251,13 +255,13 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn chunk(&self) -> Checked<NewChunk> {
+    fn chunk(&self, embedder: Option<&Embedder>) -> Checked<NewChunk> {
         let chunk_id = self.chunk_id().required(Field::id)?;
         let kind = self.kind().parsed()?.unwrap_or_default();
         let tokens = self.tokens().tokens()?;
         let text = self.text().text();
         let digested = match &text {
-            Some(text) => digest::chunk(chunk_id, kind, text),
+            Some(text) => digest::chunk(chunk_id, kind, text, embedder),
             None if tokens.is_some() => NewChunk { chunk_id, kind, ..NewChunk::default() },
             None => return Err(BadRecord::at("tokens", "this field is required, unless there is `text`")),
         };

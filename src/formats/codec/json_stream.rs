@@ -5,8 +5,9 @@
 
 use std::io::{self, BufRead, Read};
 
-use super::{BYTE_ORDER_MARK, BadRecord};
+use super::BadRecord;
 
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// One record of a file, which may be a whole transcript. Past this, none of it is kept.
 const RECORD_BYTES: usize = 128 << 20;
 /// A longer line is read in pieces.

@@ -28,6 +28,7 @@ pub use value::Field;
 use crate::domain::event::Event;
 use crate::domain::limits;
 use crate::domain::report::Report;
+use crate::scoring::digest::Embedder;
 use fields::Fields;
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
@@ -60,22 +61,26 @@ impl BadRecord {
     }
 }
 
-pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-
 /// Reads one event, telling the encoding from its first bytes.
 pub fn decode_event(bytes: &[u8]) -> Result<Event, BadRecord> {
-    decode_event_with(bytes, None)
+    decode_event_with(bytes, None, None)
 }
 
 /// `schema` is the one that the record names, if there is a registry to ask.
-pub fn decode_event_with(bytes: &[u8], schema: Option<&WriterSchema>) -> Result<Event, BadRecord> {
+pub fn decode_event_with(
+    bytes: &[u8],
+    schema: Option<&WriterSchema>,
+    embedder: Option<&Embedder>,
+) -> Result<Event, BadRecord> {
     match (bytes, confluent::split(bytes)) {
         ([0xc3, 0x01, ..], _) => {
             let (schema, datum) = avro::EVENT_VERSIONS.split(within_limit(bytes)?)?;
-            schema.event(datum)
+            schema.event(datum, embedder)
         }
-        (_, Some((id, datum))) => schema.ok_or_else(|| no_registry(id))?.event(within_limit(datum)?),
-        (_, None) => decode_json_event(bytes),
+        (_, Some((id, datum))) => {
+            schema.ok_or_else(|| no_registry(id))?.event(within_limit(datum)?, embedder)
+        }
+        (_, None) => decode_json_event(bytes, embedder),
     }
 }
 
@@ -83,11 +88,13 @@ fn no_registry(id: SchemaId) -> BadRecord {
     BadRecord::new(format!("it is in Schema Registry framing, with id {id}: set schema_registry.url"))
 }
 
-pub fn decode_json_event(bytes: &[u8]) -> Result<Event, BadRecord> {
+pub fn decode_json_event(bytes: &[u8], embedder: Option<&Embedder>) -> Result<Event, BadRecord> {
     let bytes = &json::as_utf8(within_limit(bytes)?);
     match bytes.trim_ascii_start() {
         [] => Err(BadRecord::new("the record is empty")),
-        [b'{', ..] => json::parse_with(bytes, |bytes| Ok(serde_json::from_slice::<Fields>(bytes)?.event()))?,
+        [b'{', ..] => {
+            json::parse_with(bytes, |bytes| Ok(serde_json::from_slice::<Fields>(bytes)?.event(embedder)))?
+        }
         _ => Err(BadRecord::new("expected a JSON object")),
     }
 }

@@ -345,6 +345,16 @@ fn an_image_in_a_result_costs_what_an_image_costs() {
     }
 }
 
+#[test]
+fn text_is_embedded_only_by_a_model_that_is_passed_in() {
+    let chunk = br#"{"type": "chunk", "agent_id": "a", "chunk_id": "c", "text": "Parse the orders."}"#;
+    let meanings = |embedder| match decode_json_event(chunk, embedder).unwrap().body {
+        Body::Chunk(chunk) => chunk.sketch.unwrap().meanings.len(),
+        _ => panic!(),
+    };
+    assert_eq!((meanings(Some(&|_| Some(vec![1.0, 0.5]))), meanings(None)), (1, 0));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
 

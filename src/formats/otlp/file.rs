@@ -7,7 +7,7 @@ use super::{Encoding, Entry, Linker, Settings, map, protobuf};
 use crate::domain::event::Body;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::json_stream::Records;
-use crate::formats::codec::{BYTE_ORDER_MARK, BadRecord};
+use crate::formats::codec::{BadRecord, json};
 use crate::formats::item::{Item, Items};
 
 /// How JSON begins, in lower case and without spaces, underscores and square brackets.
@@ -72,7 +72,7 @@ impl Framing {
         if protobuf::may_begin(start) {
             return Ok(Some(Self::Protobuf));
         }
-        let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start);
+        let text = json::as_utf8(start);
         let letters = text.iter().filter(|byte| !byte.is_ascii_whitespace() && !b"_[".contains(byte));
         let letters = Vec::from_iter(letters.map(u8::to_ascii_lowercase));
         match start {
@@ -98,7 +98,7 @@ impl Framing {
             Self::Json => {
                 for record in Records::new(input) {
                     let record = record?;
-                    match Encoding::Json.decode(&record.bytes) {
+                    match record.checked().and_then(|bytes| Encoding::Json.decode(bytes)) {
                         Err(_) if record.cut_short && !found.entries.is_empty() => {
                             found.unfinished(record.line)
                         }

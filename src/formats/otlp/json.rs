@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::entry::{Attributes, Entry, Nanos, SpanEvent, hex, is_wanted};
 use crate::formats::codec::json_stream::Records;
-use crate::formats::codec::{BYTE_ORDER_MARK, BadRecord, json};
+use crate::formats::codec::{BadRecord, json};
 
 type Read<T> = Result<T, BadRecord>;
 
@@ -19,7 +19,8 @@ const SCOPES: &[&str] =
 
 /// Takes one request, an array of them, or one on each line.
 pub fn decode(bytes: &[u8]) -> Read<Vec<Entry>> {
-    let requests = match json::parse(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)) {
+    let bytes = &*json::as_utf8(bytes);
+    let requests = match json::parse(bytes) {
         Ok(Value::Array(requests)) => requests,
         Ok(request) => vec![request],
         Err(why) => {

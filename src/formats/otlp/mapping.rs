@@ -14,6 +14,7 @@ use super::{Entry, Settings, copies, envelope};
 use crate::domain::event::{Cause, Event};
 use crate::domain::units::hash;
 use crate::formats::codec::{self, BadRecord, json};
+use crate::formats::embedding;
 
 /// Each item comes with the position of its entry.
 #[derive(Debug, Default)]
@@ -221,7 +222,7 @@ impl<'a> Mapper<'a> {
             });
             envelope::unwrap(&mut fields);
             // One that is past a limit is left unlisted. The call's own count covers it.
-            codec::decode_json_event(fields.to_string().as_bytes()).ok().map(Draft)
+            codec::decode_json_event(fields.to_string().as_bytes(), embedding::model()).ok().map(Draft)
         });
         let (input, output) = copies::counts(operation).unwrap_or_default();
         Call {
@@ -271,7 +272,7 @@ impl<'a> Mapper<'a> {
         let mut fields = operation.fields.clone();
         conventions::fill(&mut fields, &common);
         conventions::fill(&mut fields, &owner);
-        codec::decode_json_event(fields.to_string().as_bytes())
+        codec::decode_json_event(fields.to_string().as_bytes(), embedding::model())
     }
 }
 

@@ -64,7 +64,7 @@ impl Request {
 }
 
 fn hash_arguments(arguments: &Value) -> Option<u64> {
-    let call = crate::scoring::digest::tool_call(String::new(), Some(arguments), None);
+    let call = crate::scoring::digest::tool_call(String::new(), Some(arguments), None, None);
     call.arguments_hash.map(|hashed| hashed.0)
 }
 

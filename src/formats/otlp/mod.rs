@@ -37,8 +37,8 @@ pub enum Encoding {
 impl Encoding {
     /// Protobuf starts with a newline, and its next byte may be a bracket.
     pub fn of(bytes: &[u8]) -> Self {
-        let text = bytes.strip_prefix(codec::BYTE_ORDER_MARK).unwrap_or(bytes).trim_ascii_start();
-        let is_json = matches!(text, [b'{' | b'[', ..]) && !protobuf::may_begin(bytes);
+        let text = codec::json::as_utf8(bytes);
+        let is_json = matches!(text.trim_ascii_start(), [b'{' | b'[', ..]) && !protobuf::may_begin(bytes);
         if is_json { Self::Json } else { Self::Protobuf }
     }
 

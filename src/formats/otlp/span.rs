@@ -137,7 +137,7 @@ pub struct Draft(pub Event);
 impl<'de> Deserialize<'de> for Draft {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Box::<RawValue>::deserialize(deserializer)?;
-        codec::decode_json_event(text.get().as_bytes()).map(Self).map_err(serde::de::Error::custom)
+        codec::decode_event(text.get().as_bytes()).map(Self).map_err(serde::de::Error::custom)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::domain::event::{Cause, Event};
 use crate::domain::limits;
 use crate::formats::codec::json_stream::{Record, Records};
 use crate::formats::codec::{self, BadRecord, json};
+use crate::formats::embedding;
 pub use live::Live;
 
 /// Records to look at before a file that fits no transcript format is read as events.
@@ -159,7 +160,7 @@ impl<R: BufRead> Reader<R> {
 }
 
 fn event(record: &Record) -> Result<Event, BadRecord> {
-    codec::decode_json_event(record.checked()?).map_err(|why| {
+    codec::decode_json_event(record.checked()?, embedding::model()).map_err(|why| {
         let names_an_agent =
             || json::parse(&record.bytes).is_ok_and(|it: Value| it.get("agent_id").is_some());
         // Such a record was meant as an event, so its error mustn't pass for the sign of some other JSON.

@@ -10,6 +10,7 @@ use crate::domain::labels::Labels;
 use crate::domain::limits;
 use crate::domain::units::{TimeError, Timestamp, Tokens, hash};
 use crate::formats::codec::{BadRecord, Field};
+use crate::formats::embedding;
 use crate::formats::item::Item;
 use crate::scoring::digest;
 
@@ -215,7 +216,7 @@ impl Transcript {
 
     /// The event for a piece of the conversation, unless it is empty.
     pub fn chunk(&mut self, id: String, kind: Kind, content: &Content) -> Option<Body> {
-        let mut chunk = digest::chunk(id, kind, &content.text);
+        let mut chunk = digest::chunk(id, kind, &content.text, embedding::model());
         chunk.tokens += content.attached_tokens;
         if chunk.tokens == Tokens::ZERO {
             return None;
@@ -255,7 +256,7 @@ impl Request {
     pub fn answer(request: Option<Self>, call_id: String, result: &Content, error: bool) -> ToolCall {
         let Self { tool, arguments } = request.unwrap_or_else(|| Self::new(&Value::Null, &Value::Null));
         let arguments = Some(&arguments).filter(|arguments| !arguments.is_null());
-        let call = digest::tool_call(tool, arguments, Some(&result.text));
+        let call = digest::tool_call(tool, arguments, Some(&result.text), embedding::model());
         ToolCall {
             call_id: Some(call_id),
             error,

@@ -15,6 +15,7 @@ use crate::domain::event::Event;
 use crate::domain::limits;
 use crate::formats::codec::json_stream::Records;
 use crate::formats::codec::{self, BadRecord};
+use crate::formats::embedding;
 use crate::observe::Counter;
 
 /// So that a request full of noise gets a small answer.
@@ -111,7 +112,7 @@ impl<'a> Reader<'a> {
                 break;
             };
             cost += record_cost(&record.bytes);
-            match codec::decode_json_event(&record.bytes) {
+            match codec::decode_json_event(&record.bytes, embedding::model()) {
                 Ok(event) => {
                     self.places.push((record.line, index));
                     events.push(event);

@@ -41,7 +41,7 @@ impl LegacyFile {
     pub fn unconfirmed(&self) -> Result<Vec<Event>> {
         let mut select = self.connection.prepare("SELECT event FROM outbox ORDER BY position")?;
         let texts = select.query_map([], |row| row.get::<_, String>(0))?;
-        texts.map(|text| Ok(codec::decode_json_event(text?.as_bytes())?)).collect()
+        texts.map(|text| Ok(codec::decode_event(text?.as_bytes())?)).collect()
     }
 
     pub fn move_into(self, log: &SentLog) -> Result<()> {

@@ -84,7 +84,7 @@ mod tests {
 
     #[track_caller]
     fn assert_touches(tool: &str, arguments: Value, read: &[&str], written: &[&str]) {
-        let call = tool_call(tool.into(), Some(&arguments), Some("done"));
+        let call = tool_call(tool.into(), Some(&arguments), Some("done"), None);
         let keys = |paths: &[&str]| Vec::from_iter(paths.iter().copied().map(FileKey::of));
         assert_eq!((call.files_read, call.files_written), (keys(read), keys(written)));
     }

@@ -13,8 +13,6 @@ mod terms;
 mod waits;
 mod words;
 
-use std::sync::OnceLock;
-
 use serde_json::Value;
 
 use crate::domain::event::{Kind, NewChunk, ToolCall};
@@ -24,32 +22,35 @@ use files::Files;
 
 pub use size::{BYTES_PER_TOKEN, IMAGE, attachment, estimate, estimate_parts};
 
-pub type Embedder = Box<dyn Fn(&str) -> Option<Vec<f32>> + Send + Sync>;
-
-/// Set at most once, before any text is read. A process has one model, and every reader shares it.
-pub static EMBEDDER: OnceLock<Embedder> = OnceLock::new();
+/// Gives a sentence's embedding. Without one, text is judged by its words.
+pub type Embedder = dyn Fn(&str) -> Option<Vec<f32>> + Send + Sync;
 
 /// The sketch of a task's description, whose key words are drawn from all of its sentences.
-pub fn task(description: &str) -> Sketch {
+pub fn task(description: &str, embedder: Option<&Embedder>) -> Sketch {
     let (_, topic) = words::read(&words::sample(description, usize::MAX));
     let held = terms::first(description, sketch::TERMS);
     let gist = Gist { topic, held, ..Gist::default() };
-    Sketch { gist, sentences: Sentences::default(), meanings: meanings([description]) }
+    Sketch { gist, sentences: Sentences::default(), meanings: meanings([description], embedder) }
 }
 
-pub fn chunk(chunk_id: String, kind: Kind, text: &str) -> NewChunk {
+pub fn chunk(chunk_id: String, kind: Kind, text: &str, embedder: Option<&Embedder>) -> NewChunk {
     NewChunk {
         chunk_id,
         kind,
         tokens: estimate(text),
         text_hash: Some(TextHash::of(text)),
-        sketch: Some(if kind == Kind::Task { task(text) } else { sketch(text, "") }),
+        sketch: Some(if kind == Kind::Task { task(text, embedder) } else { sketch(text, "", embedder) }),
         follows_up: kind == Kind::Task && follow_ups::is_a_follow_up(text),
         ..NewChunk::default()
     }
 }
 
-pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) -> ToolCall {
+pub fn tool_call(
+    tool: String,
+    arguments: Option<&Value>,
+    result: Option<&str>,
+    embedder: Option<&Embedder>,
+) -> ToolCall {
     // OpenAI's APIs and Avro carry arguments as JSON in a string.
     let nested = arguments.and_then(Value::as_str).filter(|text| text.starts_with(['{', '[']));
     let nested = nested.and_then(|text| serde_json::from_str::<Value>(text).ok());
@@ -72,13 +73,14 @@ pub fn tool_call(tool: String, arguments: Option<&Value>, result: Option<&str>) 
         source: source
             .filter(|_| !result.is_some_and(reads::points_back))
             .map(|source| TextHash::of(&source)),
-        sketch: (result.is_some() || !said.is_empty()).then(|| sketch(result.unwrap_or_default(), &said)),
+        sketch: (result.is_some() || !said.is_empty())
+            .then(|| sketch(result.unwrap_or_default(), &said, embedder)),
         tool,
         ..ToolCall::default()
     }
 }
 
-fn sketch(text: &str, arguments: &str) -> Sketch {
+fn sketch(text: &str, arguments: &str, embedder: Option<&Embedder>) -> Sketch {
     let sample = words::sample(text, sketch::SENTENCES);
     let (sentences, topic) = words::read(&sample);
     let said = terms::first(arguments, sketch::ARGUMENT_TERMS);
@@ -86,15 +88,15 @@ fn sketch(text: &str, arguments: &str) -> Sketch {
     Sketch {
         gist: Gist { topic, said, held },
         sentences,
-        meanings: meanings(sample.into_iter().map(|(_, sentence)| sentence)),
+        meanings: meanings(sample.into_iter().map(|(_, sentence)| sentence), embedder),
     }
 }
 
 /// None at all if any fails, which leaves the text to be judged by its words.
-fn meanings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<Meaning> {
+fn meanings<'a>(texts: impl IntoIterator<Item = &'a str>, embedder: Option<&Embedder>) -> Vec<Meaning> {
     let embedded =
         |embed: &Embedder| texts.into_iter().map(|text| Some(Meaning::of(&embed(text)?))).collect();
-    EMBEDDER.get().and_then(embedded).unwrap_or_default()
+    embedder.and_then(embedded).unwrap_or_default()
 }
 
 fn gather_strings(value: &Value, text: &mut String) {

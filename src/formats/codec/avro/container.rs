@@ -10,6 +10,7 @@ use super::writer_schema::SelfContained;
 use crate::domain::event::Event;
 use crate::domain::limits;
 use crate::formats::codec::{BadRecord, decode_json_event, zstd};
+use crate::scoring::digest::Embedder;
 
 pub const MAGIC: &[u8] = b"Obj\x01";
 /// Packed or not. Most writers' blocks have 64 kB, but some put a whole table in one.
@@ -22,6 +23,7 @@ pub struct Container<R> {
     input: R,
     layout: SelfContained,
     unpack: Unpack,
+    embedder: Option<&'static Embedder>,
     marker: [u8; 16],
     block: Vec<u8>,
     at: usize,
@@ -55,6 +57,7 @@ impl<R: Read> Container<R> {
             input,
             layout,
             unpack,
+            embedder: None,
             marker,
             block: Vec::new(),
             at: 0,
@@ -62,6 +65,10 @@ impl<R: Read> Container<R> {
             number: 0,
             finished: false,
         })
+    }
+
+    pub fn with(self, embedder: Option<&'static Embedder>) -> Self {
+        Self { embedder, ..self }
     }
 
     /// The next block's count and its bytes, still packed.
@@ -92,7 +99,7 @@ impl<R: Read> Container<R> {
             }
             Ok(record) => {
                 (self.at, self.left, self.number) = (end, self.left - 1, self.number + 1);
-                (self.number, decode_json_event(&record))
+                (self.number, decode_json_event(&record, self.embedder))
             }
         }
     }

@@ -8,6 +8,7 @@ use crate::domain::event::Event;
 use crate::formats::codec::BadRecord;
 use crate::formats::codec::fields::Fields;
 use crate::formats::codec::loose::Loose;
+use crate::scoring::digest::Embedder;
 
 #[derive(Clone, Copy)]
 enum Type {
@@ -55,7 +56,7 @@ impl Columns {
         Self(columns.collect())
     }
 
-    pub fn event(&self, datum: &[u8]) -> Result<Event, BadRecord> {
+    pub fn event(&self, datum: &[u8], embedder: Option<&Embedder>) -> Result<Event, BadRecord> {
         let (mut fields, mut rest) = (Fields::default(), Rest(datum));
         for Column { types, optional, place } in &self.0 {
             if let (true, [0, after @ ..]) = (optional, rest.0) {
@@ -74,7 +75,7 @@ impl Columns {
             }
         }
         nothing_follows(rest.0)?;
-        fields.timed_in_millis().event()
+        fields.timed_in_millis().event(embedder)
     }
 }
 

@@ -42,7 +42,7 @@ fn an_event_of_any_version_reads_under_both_fingerprints_and_from_a_registry() {
         }
         let schema = WriterSchema::avro(source, &[]).unwrap();
         assert_eq!(
-            decode_event_with(&[confluent::prefix(7), datum].concat(), Some(&schema)).unwrap(),
+            decode_event_with(&[confluent::prefix(7), datum].concat(), Some(&schema), None).unwrap(),
             expected
         );
     }

@@ -16,6 +16,7 @@ use super::datum::Columns;
 use crate::domain::event::Event;
 use crate::domain::report::Report;
 use crate::formats::codec::{BadRecord, ReceivedReport, avro, decode_json_event, json};
+use crate::scoring::digest::Embedder;
 
 static COLUMNS: LazyLock<Columns> = LazyLock::new(|| Columns::of(avro::EVENT.schema));
 static EVENT_V1: LazyLock<Schema> = LazyLock::new(|| avro::parse(avro::EVENT_SCHEMAS[1]));
@@ -47,13 +48,13 @@ impl WriterSchema {
         })
     }
 
-    pub fn event(&self, datum: &[u8]) -> Result<Event, BadRecord> {
+    pub fn event(&self, datum: &[u8], embedder: Option<&Embedder>) -> Result<Event, BadRecord> {
         match self {
-            Self::OurEvent => COLUMNS.event(datum),
-            Self::OurEarlierEvent(columns) => columns.event(datum),
+            Self::OurEvent => COLUMNS.event(datum, embedder),
+            Self::OurEarlierEvent(columns) => columns.event(datum, embedder),
             Self::OurReport => Err(BadRecord::new("it is a report, and not an event")),
-            Self::Other(schema) => decode_json_event(&schema.read_whole(datum)?),
-            Self::Json => decode_json_event(datum),
+            Self::Other(schema) => decode_json_event(&schema.read_whole(datum)?, embedder),
+            Self::Json => decode_json_event(datum, embedder),
             Self::Unusable(why) => Err(why.clone()),
         }
     }

@@ -39,7 +39,7 @@ fn chunk_schema(name: &str, kind: Value) -> String {
 }
 
 fn read(schema: &WriterSchema, datum: &[u8]) -> Result<Event, BadRecord> {
-    decode_event_with(&[&confluent::prefix(7), datum].concat(), Some(schema))
+    decode_event_with(&[&confluent::prefix(7), datum].concat(), Some(schema), None)
 }
 
 fn read_field(name: &str, kind: Value, bytes: &[u8]) -> Result<Event, BadRecord> {
@@ -134,7 +134,7 @@ fn both_ways_of_reading_give_the_same_events_and_reports() {
     let (sample, encoding) = (random_events(1, 300), Encoding::Registered(7));
     for event in sample.iter().map(|event| decode_event(event.to_string().as_bytes()).unwrap()) {
         for schema in &events {
-            assert_eq!(decode_event_with(&encoding.event(&event), Some(schema)).as_ref(), Ok(&event));
+            assert_eq!(decode_event_with(&encoding.event(&event), Some(schema), None).as_ref(), Ok(&event));
         }
     }
     for report in Run::of(sample).reports {
