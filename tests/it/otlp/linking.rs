@@ -89,3 +89,27 @@ fn on_kafka_replicas_and_the_collector_s_topic_share_one_linker_across_a_restart
     deployment.produce("spans", requests.iter().map(|request| (None, request.as_bytes())));
     assert_same_reports(deployment.await_reports(5), replayed());
 }
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn linking_goes_on_across_a_growth_of_the_partitions() {
+    let (deployment, requests) = (Deployment::new(), requests());
+    let start =
+        |roles| Daemon::spawn(&mut with_args(deployment.rotwatch("serve"), &["--roles", roles])).ready();
+    let (api, scorer) = (start("api"), start("score"));
+    requests[..2].iter().for_each(|request| post(&api, request));
+    deployment.await_reports(2);
+    scorer.stop();
+    requests[2..4].iter().for_each(|request| post(&api, request));
+    run(deployment.rotwatch("grow").arg("11"), "").ok();
+
+    let _scorer = start("score");
+    requests[4..].iter().for_each(|request| post(&api, request));
+    assert_same_reports(deployment.await_reports(5), replayed());
+    let mut homes = deployment.records("events");
+    homes.retain(|record| record.key.starts_with(b"otlp-"));
+    assert!(
+        homes.iter().any(|record| record.partition != homes[0].partition),
+        "the spans' partition didn't change"
+    );
+}

@@ -56,6 +56,17 @@ fn topics_are_taken_up_as_they_appear_and_bad_records_become_dead_letters() {
     assert_contains(&letters[1].headers["rotwatch-cause"], "1 of its 3 entries were left out");
     let counters = &daemon.get("/v1/stats").1["counters"];
     assert_eq!([&counters["unrelated"], &counters["dead_letters"], &counters["forwarded"]], [4, 2, 0]);
+
+    // Only what was left out is tried again. It is as bad as before, so nothing else is written.
+    let events = deployment.records("events").len();
+    let mut resend = deployment.rotwatch("dead-letters");
+    resend.arg("resend").env("ROTWATCH_OTLP__TOPICS", deployment.topic("spans"));
+    assert_eq!(run(&mut resend, "").ok().stdout.trim(), "Sent again: 2");
+    assert_eq!(deployment.await_records("dead-letters", 4)[3].headers, letters[1].headers);
+    assert_eq!(
+        (deployment.records("events").len(), deployment.records("spans").len()),
+        (events, records.len())
+    );
     daemon.stop();
 }
 
