@@ -7,7 +7,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 
-use super::clients::Context;
+use super::clients::{Context, QUERY_TIMEOUT};
 use super::transport::PartitionId;
 use super::{Cluster, SetupError, TopicId, topic_id};
 use crate::observe::finding::Finding;
@@ -35,23 +35,16 @@ impl MetadataClient {
     /// A topic that is deleted and made again has a new id. None if there is no such topic, or if the
     /// brokers give no ids, as before Kafka 2.8.
     pub fn topic_id(&self, name: &str) -> Result<Option<TopicId>, SetupError> {
-        if self.describe(name)?.is_none() {
-            return Ok(None);
-        }
-        let deadline = Instant::now() + TIMEOUT;
-        tokio::task::block_in_place(|| {
-            loop {
-                match topic_id::fetch(self.client.client(), name, TIMEOUT) {
-                    // This may be another broker, which has yet to hear of a new topic.
-                    Err(KafkaError::AdminOp(RDKafkaErrorCode::UnknownTopicOrPartition))
-                        if Instant::now() < deadline =>
-                    {
-                        std::thread::sleep(Duration::from_millis(100));
-                    }
-                    answer => return answer.map_err(|error| self.unreachable(&error)),
-                }
+        let deadline = Instant::now() + 3 * TIMEOUT;
+        // Each answer to `describe` picks the broker for the next question. The one before may have been
+        // frozen, or yet to hear of a new topic.
+        while self.describe(name)?.is_some() {
+            match tokio::task::block_in_place(|| topic_id::fetch(self.client.client(), name, QUERY_TIMEOUT)) {
+                Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(100)),
+                answer => return answer.map_err(|error| self.unreachable(&error)),
             }
-        })
+        }
+        Ok(None)
     }
 
     /// What keeps the topic from being written or read just now.

@@ -115,14 +115,17 @@ impl Canary {
         eventually("reports from every partition", || arrived(&self.times.lock().unwrap()).then_some(()));
     }
 
-    /// Of the calls from `first` on: the longest that a partition gave no report, and the longest that
+    /// Of the reports that came after `since`: the longest that a partition gave no report, and the longest that
     /// a report came after the events topic had taken its call and all before it.
-    fn longest_waits(&self, first: usize) -> (Duration, Duration) {
+    fn longest_waits(&self, since: Instant) -> (Duration, Duration) {
         let Times { acknowledged, reported, .. } = &*self.times.lock().unwrap();
         let (mut silence, mut delay, mut recovered) = (Duration::ZERO, Duration::ZERO, None);
-        for (number, at) in reported.range(first..) {
+        for (number, at) in reported {
             let round = number / PARTITIONS * PARTITIONS;
             recovered = recovered.max(acknowledged.range(round..round + PARTITIONS).map(|(_, at)| *at).max());
+            if *at < since {
+                continue;
+            }
             delay = delay.max(*at - recovered.unwrap_or(*at));
             let before = number.checked_sub(PARTITIONS).and_then(|before| reported.get(&before));
             silence = silence.max(*at - *before.unwrap_or(at));
@@ -213,12 +216,14 @@ fn reports_resume_soon_and_stay_exact_when_brokers_fail() {
     );
 
     let canary = Canary::start(deployment);
+    canary.await_flow();
+    let began = Instant::now();
     let (mut second, mut posted) = (None, Vec::new());
     for number in 0..faults {
         cluster.heal();
         canary.await_flow();
         let (from, victim, fault) =
-            (canary.sent(), cluster.coordinator(), ["kill", "freeze", "roll"][number % 3]);
+            (Instant::now(), cluster.coordinator(), ["kill", "freeze", "roll"][number % 3]);
         match fault {
             "kill" => stack.signal(victim, "KILL"),
             "freeze" => stack.signal(victim, "STOP"),
@@ -265,7 +270,7 @@ fn reports_resume_soon_and_stay_exact_when_brokers_fail() {
     workload.send_the_rest(deployment);
     canary.await_flow();
     // This covers the returns of the brokers too.
-    let (silence, delay) = canary.longest_waits(0);
+    let (silence, delay) = canary.longest_waits(began);
     println!("longest silence {silence:.1?}; longest wait after the events topic's recovery {delay:.1?}");
     std::fs::write(workload.folder.path().join("more.jsonl"), canary.finish() + &lines(&posted)).unwrap();
     second.into_iter().for_each(Daemon::stop);
