@@ -17,7 +17,6 @@ fn calls(seconds: std::ops::Range<u32>) -> String {
 fn scorer(deployment: &Deployment) -> std::process::Command {
     let mut serve = deployment.rotwatch("serve");
     serve.args(["--roles", "score"]).env_remove("ROTWATCH_CLICKHOUSE__URL");
-    serve.env("ROTWATCH_KAFKA__DEAD_LETTER_TEXT", "false");
     serve
 }
 

@@ -296,7 +296,7 @@ fn what_no_wait_would_mend_is_a_dead_letter() {
 fn dead_letters_leave_text_out_and_resend_says_what_it_can_t_send() {
     let deployment = Deployment::new();
     let serve = |agents| {
-        let settings = [("ROTWATCH_KAFKA__DEAD_LETTER_TEXT", "false"), ("ROTWATCH_LIMITS__AGENTS", agents)];
+        let settings = [("ROTWATCH_LIMITS__AGENTS", agents)];
         Daemon::spawn(deployment.rotwatch("serve").envs(settings)).ready()
     };
     let daemon = serve("1");

@@ -196,14 +196,8 @@ fn reports_resume_soon_and_stay_exact_when_brokers_fail() {
     let (cluster, mut workload) =
         (Cluster::start(), Workload::new(events, faults + 1, &mut Rng::with_seed(3)));
     let Cluster { stack, deployment, .. } = &cluster;
-    let serve = |name: usize| {
-        Daemon::spawn(
-            deployment
-                .rotwatch("serve")
-                .env("ROTWATCH_KAFKA__REPLICATION_FACTOR", "3")
-                .env("ROTWATCH_INSTANCE", name.to_string()),
-        )
-    };
+    let serve =
+        |name: usize| Daemon::spawn(deployment.rotwatch("serve").env("ROTWATCH_INSTANCE", name.to_string()));
     let first = serve(0);
     // As an earlier release made them: one replica of each partition.
     let fragile = Deployment::on(deployment.brokers.clone(), deployment.clickhouse.clone());
