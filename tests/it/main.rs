@@ -9,6 +9,7 @@ mod api;
 mod avro;
 mod backlog;
 mod bounds;
+mod clients;
 mod dashboard;
 mod deploy;
 mod doctor;

@@ -54,10 +54,6 @@ impl Process {
         })
     }
 
-    pub fn press_enter(&mut self) {
-        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
-    }
-
     /// Sends SIGTERM, and expects a clean exit.
     pub fn stop(self) {
         assert!(Command::new("kill").arg(self.child.id().to_string()).status().unwrap().success());
