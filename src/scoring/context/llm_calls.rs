@@ -16,8 +16,6 @@ use crate::scoring::settings::Scoring;
 const TOKENIZERS_DIFFER: f64 = 2.0;
 /// A session may open with this many side calls before its first real one.
 const OPENING_SIDE_CALLS: u32 = 2;
-/// No first prompt in the backtests was larger, unless its conversation had begun earlier.
-const MOST_FIXED_TOKENS: Tokens = Tokens(60_000);
 
 impl Context {
     /// `is_traced` says that the call came as a span, and so may have waited in a batch.
@@ -122,7 +120,7 @@ impl Context {
             let unlisted = size.open(tokens, listed);
             let window = models.resolve(&self.identity.model, None).window;
             // With more, the conversation began before we heard of it, and its fixed part is unknown.
-            let most = listed.fixed + MOST_FIXED_TOKENS.min(window.times(*scoring.size.target));
+            let most = listed.fixed + scoring.size.most_fixed_tokens.min(window.times(*scoring.size.target));
             size.makeup.fixed = if unlisted <= most { unlisted } else { Tokens::ZERO };
         }
         if size.stall.is_a_cut(tokens, &scoring.size) {

@@ -16,8 +16,6 @@ const SHORT_OF_FAILURE: f64 = 0.5;
 const OVERFLOWED: f64 = 0.8;
 /// A smaller penalty limits nothing worth naming.
 const NOTICEABLE: f64 = 0.05;
-/// How long spans wait in a batch: the default of OpenTelemetry's SDKs.
-const EXPORT_SECONDS: f64 = 5.0;
 
 /// The next call, against the limit.
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +33,7 @@ impl Forecast {
         let (size, limit, rules) = (&context.activity.size, params.model.limit, &params.scoring.size);
         let projected = size.projected();
         let step = size.largest_step().max(limit.times(*rules.least_step));
-        let unseen_calls = size.pace.calls_per_batch(EXPORT_SECONDS);
+        let unseen_calls = size.pace.calls_per_batch(rules.export_seconds);
         let reach = step.times(params.lead_calls) + size.mean_step().times(unseen_calls);
         let full = projected >= limit || size.refused;
         let calls = (limit - projected).0.checked_div(size.mean_step().0);

@@ -47,6 +47,8 @@ pub struct Size {
     pub fall: Share,
     pub least_fall_tokens: Tokens,
     pub refill_calls: u32,
+    pub most_fixed_tokens: Tokens,
+    pub export_seconds: f64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -175,6 +177,7 @@ impl Scoring {
             ("idle_seconds", f64::from(self.idle_seconds)),
             ("triggers.expiry_seconds", f64::from(self.triggers.expiry_seconds)),
             ("size.lead_calls", self.size.lead_calls),
+            ("size.export_seconds", self.size.export_seconds),
             ("size.least_step", *self.size.least_step),
             ("unknown_model.window", self.unknown_model.window.get()),
             ("capacity.curve_exponent", self.capacity.curve_exponent),
