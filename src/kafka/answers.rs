@@ -20,33 +20,12 @@ use tokio::sync::{oneshot, watch};
 use super::Cluster;
 use super::clients::{Context, list, survive};
 use super::metadata::TIMEOUT;
-use super::transport::Topic;
+use super::transport::{Ask, Topic};
 use crate::formats::codec::json;
 use crate::scoring::engine::Advice;
 
 const POLL: Duration = Duration::from_millis(500);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-
-/// The value of the header.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Ask {
-    /// The key of the answer.
-    pub id: u64,
-    pub fingerprint: u64,
-}
-
-impl Ask {
-    pub const HEADER: &str = "rotwatch-ask";
-
-    pub fn encode(self) -> String {
-        format!("{}:{}", self.id, self.fingerprint)
-    }
-
-    pub fn decode(header: &[u8]) -> Option<Self> {
-        let (id, fingerprint) = str::from_utf8(header).ok()?.split_once(':')?;
-        Some(Self { id: id.parse().ok()?, fingerprint: fingerprint.parse().ok()? })
-    }
-}
 
 /// A scorer's end.
 pub struct AnswerWriter {

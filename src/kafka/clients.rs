@@ -1,5 +1,6 @@
 //! Names and librdkafka settings for every client that we make.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -14,11 +15,11 @@ use rdkafka::producer::{FutureProducer, Producer as _, ProducerContext, Threaded
 use rdkafka::types::RDKafka;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset as At, TopicPartitionList};
 
-use super::answers::Ask;
 use super::oauth::{Client, Tokens};
-use super::transport::{FIRST_ARRIVAL, FORWARDED, Incoming, Offset, PartitionId, Topic};
+use super::transport::{Ask, FIRST_ARRIVAL, FORWARDED, Incoming, Offset, PartitionId, Topic};
 use crate::config;
 use crate::domain::units::Timestamp;
+use crate::formats::codec::confluent;
 
 pub(super) type Settings<'a> = &'a [(&'a str, &'a str)];
 
@@ -281,7 +282,7 @@ pub fn incoming(message: &BorrowedMessage, topic: Arc<str>) -> Incoming {
         },
         timestamp: message.timestamp().to_millis().map(Timestamp),
         key: message.key().map(<[u8]>::to_vec),
-        value: super::registry::framed_value(message).map(Into::into),
+        value: framed_value(message).map(Into::into),
         ask: header(Ask::HEADER).and_then(|it| Ask::decode(it.value?)),
         forwarded: header(FORWARDED).is_some(),
         first_arrival: header(FIRST_ARRIVAL)
@@ -341,4 +342,11 @@ pub fn offset(list: &TopicPartitionList, topic: &str, partition: PartitionId) ->
         At::Offset(offset) => Some(offset),
         _ => None,
     }
+}
+
+/// A record's value, after its schema's id if that came in a header.
+pub fn framed_value<'a>(message: &'a BorrowedMessage) -> Option<Cow<'a, [u8]>> {
+    let headers = message.headers().into_iter().flat_map(Headers::iter);
+    let header = headers.filter(|header| header.key == confluent::ID_HEADER).last();
+    Some(confluent::with_id(header.and_then(|header| header.value), message.payload()?))
 }

@@ -10,8 +10,9 @@ use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 use tokio::sync::oneshot;
 
 use super::Cluster;
-use super::answers::{AnswerReader, Ask};
+use super::answers::AnswerReader;
 use super::clients::Context;
+use super::transport::Ask;
 use crate::domain::event::Event;
 use crate::formats::codec::Encoding;
 use crate::formats::otlp::{Span, span};

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::TopicId;
-use super::answers::Ask;
 use crate::domain::units::Timestamp;
 use crate::scoring::engine::Advice;
 
@@ -165,4 +164,25 @@ pub struct InputBounds {
     pub committed: Option<Offset>,
     pub earliest: Offset,
     pub end: Offset,
+}
+
+/// A header that asks for advice once its event has been scored.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Ask {
+    /// The key of the answer.
+    pub id: u64,
+    pub fingerprint: u64,
+}
+
+impl Ask {
+    pub const HEADER: &str = "rotwatch-ask";
+
+    pub fn encode(self) -> String {
+        format!("{}:{}", self.id, self.fingerprint)
+    }
+
+    pub fn decode(header: &[u8]) -> Option<Self> {
+        let (id, fingerprint) = str::from_utf8(header).ok()?.split_once(':')?;
+        Some(Self { id: id.parse().ok()?, fingerprint: fingerprint.parse().ok()? })
+    }
 }

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Store;
-use super::store::Sql;
-use super::totals::add_up;
+use super::sql::Sql;
 use crate::domain::units::{Timestamp, round};
 
 const QUEUED: usize = 10_000;
@@ -181,4 +180,12 @@ impl Store {
             ..totals
         })
     }
+}
+
+pub(super) fn add_up<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>) -> BTreeMap<String, u64> {
+    let mut totals = BTreeMap::new();
+    for (name, count) in counts {
+        *totals.entry(name.to_owned()).or_default() += count;
+    }
+    totals
 }

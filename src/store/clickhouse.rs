@@ -7,7 +7,7 @@ use clickhouse::{Client, Row, RowOwned, RowWrite};
 use serde::Serialize;
 
 use super::ddl::Replication;
-use super::store::{Bound, Columns, Sql};
+use super::sql::{Bound, Columns, Sql};
 use super::{Call, Ddl, NewerSchema, connection};
 use crate::config;
 use crate::domain::units::Timestamp;

@@ -9,10 +9,9 @@ mod identity;
 mod queries;
 mod report_log;
 mod selection;
+mod sql;
 pub mod sqlite;
 mod sqlite_reader;
-#[expect(clippy::module_inception, reason = "it is named for its type")]
-mod store;
 mod totals;
 
 use std::time::Duration;
@@ -25,8 +24,8 @@ pub use identity::Identity;
 pub use queries::StoredReport;
 pub use report_log::{LogCursor, ReportLog, ReportPage};
 pub use selection::{BadSelection, NoSuchAgent, Selection};
+pub use sql::Store;
 pub use sqlite_reader::SqliteReader;
-pub use store::Store;
 
 pub const STATS_INTERVAL: Duration = Duration::from_secs(10);
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
 
 use super::selection::State;
-use super::store::{Bound, Order, Sql};
+use super::sql::{Bound, Order, Sql};
 use super::{BadSelection, NoSuchAgent, Selection, Store};
 use crate::domain::units::Timestamp;
 

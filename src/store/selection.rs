@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Store;
-use super::store::Sql;
+use super::sql::Sql;
 use crate::domain::report::Status;
 use crate::domain::string_enum;
 use crate::domain::units::Timestamp;

@@ -8,7 +8,7 @@ use rusqlite::types::{Value as SqlValue, ValueRef};
 use rusqlite::{Connection, params, params_from_iter};
 use serde_json::Value;
 
-use super::store::{Bound, Columns, Sql};
+use super::sql::{Bound, Columns, Sql};
 use super::{Call, FileKind};
 use crate::domain::units::Timestamp;
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::calls::CallStats;
-use super::store::Sql;
+use super::calls::{CallStats, add_up};
+use super::sql::Sql;
 use super::{STATS_INTERVAL, Store};
 use crate::domain::units::{Timestamp, round};
 use crate::observe::Snapshot;
@@ -123,12 +123,4 @@ impl Store {
         });
         Ok(runs)
     }
-}
-
-pub(super) fn add_up<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>) -> BTreeMap<String, u64> {
-    let mut totals = BTreeMap::new();
-    for (name, count) in counts {
-        *totals.entry(name.to_owned()).or_default() += count;
-    }
-    totals
 }

@@ -4,8 +4,8 @@ use serde::de::{self, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::loose::Loose;
-use super::value::{Field, Given};
+use super::loose::{Given, Loose};
+use super::value::Field;
 use super::{BadRecord, failure, usage};
 use crate::domain::event::{
     Body, Cause, Compacted, Event, FinishReason, LlmCall, NewChunk, TaskStarted, ToolCall, Usage,

@@ -7,7 +7,32 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::value::Given;
+/// A value that a field can be read from.
+pub trait Given {
+    fn as_str(&self) -> Option<&str>;
+    fn as_f64(&self) -> Option<f64>;
+    fn is_null(&self) -> bool;
+    /// For a string this makes a copy, so try `as_str` first.
+    fn json(&self) -> Cow<'_, Value>;
+}
+
+impl Given for Value {
+    fn as_str(&self) -> Option<&str> {
+        self.as_str()
+    }
+
+    fn as_f64(&self) -> Option<f64> {
+        self.as_f64()
+    }
+
+    fn is_null(&self) -> bool {
+        self.is_null()
+    }
+
+    fn json(&self) -> Cow<'_, Value> {
+        Cow::Borrowed(self)
+    }
+}
 
 #[derive(Default)]
 pub enum Loose<'a> {

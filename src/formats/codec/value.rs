@@ -5,39 +5,12 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::BadRecord;
-use super::loose::Loose;
+use super::loose::{Given, Loose};
 use crate::domain::labels::Labels;
 use crate::domain::limits;
 use crate::domain::units::{Timestamp, Tokens};
 
 type Read<T> = Result<Option<T>, BadRecord>;
-
-/// A value that a field can be read from.
-pub trait Given {
-    fn as_str(&self) -> Option<&str>;
-    fn as_f64(&self) -> Option<f64>;
-    fn is_null(&self) -> bool;
-    /// For a string this makes a copy, so try `as_str` first.
-    fn json(&self) -> Cow<'_, Value>;
-}
-
-impl Given for Value {
-    fn as_str(&self) -> Option<&str> {
-        self.as_str()
-    }
-
-    fn as_f64(&self) -> Option<f64> {
-        self.as_f64()
-    }
-
-    fn is_null(&self) -> bool {
-        self.is_null()
-    }
-
-    fn json(&self) -> Cow<'_, Value> {
-        Cow::Borrowed(self)
-    }
-}
 
 pub struct Field<'a, V = Value> {
     pub name: &'a str,

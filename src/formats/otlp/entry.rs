@@ -2,17 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::messages::{self, Messages};
+use super::values::{Attributes, NANOS_PER_MS, Nanos, SpanEvent};
 use crate::domain::units::{Timestamp, hash};
 use crate::formats::codec::BadRecord;
-
-pub type Attributes = Map<String, Value>;
-/// Since the epoch. Zero is no time.
-pub type Nanos = u64;
-
-pub const NANOS_PER_MS: u64 = 1_000_000;
 
 /// These are large, and nothing reads them.
 const UNREAD: &[&str] = &[
@@ -41,12 +36,6 @@ pub struct Entry {
     pub(super) attributes: Attributes,
     pub(super) resource: Arc<Attributes>,
     pub(super) messages: Messages,
-}
-
-/// Something that a span noted while it ran.
-pub struct SpanEvent {
-    pub name: String,
-    pub attributes: Attributes,
 }
 
 pub fn is_wanted(key: &str) -> bool {

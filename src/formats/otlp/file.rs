@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Cursor, Read};
 
-use super::entry::NANOS_PER_MS;
+use super::values::NANOS_PER_MS;
 use super::{Encoding, Entry, Linker, Settings, map, protobuf};
 use crate::domain::event::Body;
 use crate::domain::units::Timestamp;

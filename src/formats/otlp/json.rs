@@ -7,7 +7,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::Value;
 
-use super::entry::{Attributes, Entry, Nanos, SpanEvent, hex, is_wanted};
+use super::entry::{Entry, hex, is_wanted};
+use super::values::{Attributes, Nanos, SpanEvent};
 use crate::formats::codec::json_stream::Records;
 use crate::formats::codec::{BadRecord, json};
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::conventions::{self, Harness, Operation};
-use super::entry::{Attributes, NANOS_PER_MS, Nanos};
 use super::span::{Ancestry, Call, Draft, Ids, Kind, Signature, Span, SpanId, TOOL_REQUESTS, Tool};
 use super::tree::Tree;
+use super::values::{Attributes, NANOS_PER_MS, Nanos};
 use super::{Entry, Settings, copies, envelope};
 use crate::domain::event::{Cause, Event};
 use crate::domain::units::hash;

@@ -5,9 +5,9 @@
 use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::entry::{Attributes, SpanEvent};
 use super::envelope::{self, HIDDEN};
 use super::span::{EARLIER_PROMPTS, Prompt, TOOL_RESULTS, ToolRequest, is_random};
+use super::values::{Attributes, SpanEvent};
 use crate::domain::units::hash;
 
 /// Attributes that hold a list of messages, and those that begin the keys of a flattened list.

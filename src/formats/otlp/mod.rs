@@ -18,6 +18,7 @@ pub mod span;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod values;
 
 pub use entry::Entry;
 pub use file::{begins, read_or};

@@ -11,7 +11,8 @@ use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
 use prost::Message;
 use serde_json::Value;
 
-use super::entry::{Attributes, Entry, SpanEvent, hex, is_wanted};
+use super::entry::{Entry, hex, is_wanted};
+use super::values::{Attributes, SpanEvent};
 use crate::formats::codec::BadRecord;
 
 /// The tags of a message's first and second fields, where they have a length.

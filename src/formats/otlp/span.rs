@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::entry::Nanos;
+use super::values::Nanos;
 use crate::domain::event::Event;
 use crate::domain::limits;
 use crate::formats::codec::{self, BadRecord, json};

@@ -13,6 +13,7 @@ use http_body_util::BodyExt as _;
 use tokio::time::timeout;
 
 use super::budget::Budget;
+use super::discard::discard;
 use super::{ApiError, cost};
 use crate::domain::limits::REQUEST_BYTES;
 
@@ -65,19 +66,6 @@ async fn collect(budget: &Budget, body: &mut Body) -> Result<Bytes, ApiError> {
         bytes.extend_from_slice(&data);
     }
     Ok(charge.cover(bytes))
-}
-
-/// Most clients read no answer until they have sent everything, and would see a refusal as a broken pipe.
-pub async fn discard(mut body: Body) {
-    let mut left = 2 * REQUEST_BYTES;
-    let to_the_end = async {
-        while left > 0
-            && let Some(Ok(frame)) = body.frame().await
-        {
-            left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len));
-        }
-    };
-    _ = timeout(LONGEST_PAUSE, to_the_end).await;
 }
 
 pub fn too_large() -> ApiError {

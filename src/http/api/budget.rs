@@ -13,7 +13,8 @@ use axum::middleware::Next;
 use axum::response::Response;
 use tokio::sync::Semaphore;
 
-use super::{ApiError, body};
+use super::ApiError;
+use super::discard::discard;
 use crate::http::server::Connection;
 
 /// With less, a request of the largest size could never be taken.
@@ -125,7 +126,7 @@ pub async fn admit(
     next: Next,
 ) -> Result<Response, ApiError> {
     let Ok(permit) = Arc::clone(&budget.requests).try_acquire_owned() else {
-        body::discard(request.into_body()).await;
+        discard(request.into_body()).await;
         let most = budget.most_requests;
         return Err(ApiError::busy(format!("{most} requests are in flight, the most for this file limit")));
     };

@@ -6,6 +6,7 @@ mod body;
 mod budget;
 mod cost;
 mod destination;
+mod discard;
 mod error;
 mod events;
 mod feed;

@@ -6,13 +6,10 @@ mod schema_wait;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use rdkafka::Message;
-use rdkafka::message::{BorrowedMessage, Headers};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -21,7 +18,7 @@ pub use schema_wait::{Admission, SchemaWait, Schemas};
 use super::transport::Topic;
 use super::{Cluster, SetupError};
 use crate::config::SchemaRegistry;
-use crate::formats::codec::{self, BadRecord, Encoding, SchemaId, WriterSchema, confluent};
+use crate::formats::codec::{self, BadRecord, Encoding, SchemaId, WriterSchema};
 use cache::{Cache, Found};
 use client::{Client, Failure};
 
@@ -90,13 +87,6 @@ impl Ours {
             "{file} isn't compatible with the subject {subject}: set its compatibility to NONE, or use JSON"
         )
     }
-}
-
-/// A record's value, after its schema's id if that came in a header.
-pub fn framed_value<'a>(message: &'a BorrowedMessage) -> Option<Cow<'a, [u8]>> {
-    let headers = message.headers().into_iter().flat_map(Headers::iter);
-    let header = headers.filter(|header| header.key == confluent::ID_HEADER).last();
-    Some(confluent::with_id(header.and_then(|header| header.value), message.payload()?))
 }
 
 impl Registry {

@@ -4,8 +4,8 @@ use std::iter::Sum;
 use std::ops::{Add, Sub};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::key::SessionKey;
 use super::sessions::CHUNK_MEMORY;
-use super::state::SessionKey;
 use super::{Applied, Engine, Refusal};
 use crate::domain::event::{Body, Event};
 use crate::domain::units::Timestamp;

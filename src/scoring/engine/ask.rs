@@ -5,11 +5,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ask_state::bit;
+use super::key::SessionKey;
 use super::session::Session;
-use super::state::SessionKey;
 use super::{Applied, Engine, Refusal, Rules};
 use crate::domain::event::{Cause, Event};
-use crate::domain::report::{Recommendation, Report, Signal};
+use crate::domain::report::{Recommendation, Report};
 use crate::scoring::advice::Evidence;
 use crate::scoring::health::Health;
 
@@ -19,31 +20,6 @@ pub enum Advice {
     Report(Box<Report>),
     NoSession,
     Refused(String),
-}
-
-/// The signals that have triggered, as one bit for each, so that each is in one answer.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct AskState {
-    unanswered: u32,
-    /// The latest request's fingerprint and triggers. Its caller may not have had the answer.
-    answered: Option<(u64, u32)>,
-}
-
-impl AskState {
-    pub fn note(&mut self, report: &Report) {
-        report.triggers().for_each(|advice| self.unanswered |= bit(advice.signal));
-    }
-
-    fn answer(&mut self, fingerprint: u64) -> u32 {
-        let resent = self.answered.filter(|(latest, _)| *latest == fingerprint);
-        let signals = std::mem::take(&mut self.unanswered) | resent.map_or(0, |(_, signals)| signals);
-        self.answered = Some((fingerprint, signals));
-        signals
-    }
-}
-
-fn bit(signal: Signal) -> u32 {
-    1 << signal as u32
 }
 
 impl Engine {

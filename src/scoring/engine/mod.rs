@@ -4,7 +4,9 @@
 
 mod admission;
 mod ask;
+mod ask_state;
 mod judge;
+mod key;
 mod report;
 mod resends;
 mod rules;
@@ -30,9 +32,10 @@ use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::scoring::context::Context;
 use crate::scoring::fleet_metrics::FleetMetrics;
+pub use key::SessionKey;
 use session::Session;
 use sessions::Sessions;
-use state::{SessionKey, Writer};
+use state::Writer;
 
 pub struct Engine {
     pub fleet_metrics: FleetMetrics,

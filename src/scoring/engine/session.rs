@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ask::AskState;
+use super::ask_state::AskState;
+use super::key::SessionKey;
 use super::seen::Seen;
-use super::state::SessionKey;
 use super::{Applied, Rules};
 use crate::domain::event::{Body, Cause, Event, Outcome};
 use crate::domain::limits::CLOCK_SKEW_SECONDS;

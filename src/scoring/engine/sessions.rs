@@ -5,9 +5,9 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
+use super::key::SessionKey;
 use super::seen::Pages;
 use super::session::Session;
-use super::state::SessionKey;
 use crate::domain::units::Timestamp;
 
 /// A session is packed once this many others have been stored after it.

@@ -10,9 +10,10 @@ mod vercel_ai;
 
 use serde_json::{Value, json};
 
-use super::entry::{Entry, Nanos};
+use super::entry::Entry;
 use super::envelope;
 use super::span::Ids;
+use super::values::Nanos;
 use crate::domain::event::Cause;
 use crate::domain::limits;
 

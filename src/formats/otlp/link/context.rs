@@ -6,9 +6,9 @@ use super::step::{Step, is_handoff};
 use crate::domain::event::{Body, Event};
 use crate::domain::limits;
 use crate::domain::units::hash;
-use crate::formats::otlp::entry::Nanos;
 use crate::formats::otlp::span::{Call, Kind, Span, Tool, ToolRequest};
 use crate::formats::otlp::tree::agree;
+use crate::formats::otlp::values::Nanos;
 
 /// Holds a conversation's id that came too late to be the session's.
 const CONVERSATION_LABEL: &str = "conversation_id";

@@ -15,9 +15,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::Nanos;
 use super::span::{Ancestry, Kind, Span, SpanId};
 use super::tree::agree;
+use super::values::Nanos;
 use crate::domain::event::Event;
 use crate::domain::limits;
 use crate::domain::units::{Timestamp, hash};

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::event::ToolCall;
 use crate::domain::units::hash;
-use crate::formats::otlp::entry::Nanos;
 use crate::formats::otlp::span::{Ancestry, Call, Prompt, Signature, Span, SpanId, ToolRequest, is_random};
+use crate::formats::otlp::values::Nanos;
 
 /// A context's latest call, and what has happened since.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

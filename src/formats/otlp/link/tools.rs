@@ -7,8 +7,8 @@ use super::{Linker, Trace, key_of, new_context};
 use crate::domain::event::{Body, Event, ToolCall};
 use crate::domain::units::{Timestamp, hash};
 use crate::formats::codec::json;
-use crate::formats::otlp::entry::Nanos;
 use crate::formats::otlp::span::{Kind, Span, SpanId, Tool};
+use crate::formats::otlp::values::Nanos;
 
 /// With embeddings, more could take a trace's record past a broker's 1 MB.
 const EARLY_TOOLS: usize = 8;

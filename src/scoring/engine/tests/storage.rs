@@ -7,8 +7,8 @@ use serde_json::json;
 use super::*;
 use crate::domain::limits;
 use crate::formats::codec::Encoding;
+use crate::scoring::engine::key::SessionKey;
 use crate::scoring::engine::sessions::QUIET_STORES;
-use crate::scoring::engine::state::SessionKey;
 use crate::scoring::engine::{Refusal, Restore, StateError};
 
 #[derive(Default)]
