@@ -9,29 +9,6 @@ use tempfile::TempDir;
 use crate::site::*;
 use crate::support::*;
 
-fn visit(site: &Site, transport: &str) {
-    site.fill(&fleet());
-    site.visit("tools.py", &[transport]);
-}
-
-#[test]
-#[ignore = "needs servers: run scripts/test"]
-fn the_official_client_uses_every_tool_over_stdio() {
-    visit(&Site::on_sqlite(), "stdio");
-}
-
-#[test]
-#[ignore = "needs servers: run scripts/test"]
-fn the_official_client_uses_every_tool_over_http_on_sqlite() {
-    visit(&Site::on_sqlite(), "http");
-}
-
-#[test]
-#[ignore = "needs servers: run scripts/test"]
-fn the_official_client_uses_every_tool_over_http_on_two_replicas() {
-    visit(&Site::on_clickhouse(&Deployment::new()), "http");
-}
-
 /// Starts `rotwatch mcp`, and returns its answers to `calls`.
 fn ask(command: &mut Command, calls: &[(&str, Value)]) -> Vec<Value> {
     let mut server = command.arg("mcp").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -123,5 +100,32 @@ fn a_file_that_cannot_be_used_is_named() {
     for variable in ["HEALTH_HISTORY_DB", "LOG_FILE"] {
         let error = run(rotwatch().arg("mcp").env(variable, home.path().join("no/file")), "").error();
         assert_contains(&error, variable);
+    }
+}
+
+mod third_party {
+    use super::*;
+
+    fn visit(site: &Site, transport: &str) {
+        site.fill(&fleet());
+        site.visit("tools.py", &[transport]);
+    }
+
+    #[test]
+    #[ignore = "needs other programs: run scripts/test --all"]
+    fn the_official_client_uses_every_tool_over_stdio() {
+        visit(&Site::on_sqlite(), "stdio");
+    }
+
+    #[test]
+    #[ignore = "needs other programs: run scripts/test --all"]
+    fn the_official_client_uses_every_tool_over_http_on_sqlite() {
+        visit(&Site::on_sqlite(), "http");
+    }
+
+    #[test]
+    #[ignore = "needs other programs: run scripts/test --all"]
+    fn the_official_client_uses_every_tool_over_http_on_two_replicas() {
+        visit(&Site::on_clickhouse(&Deployment::new()), "http");
     }
 }

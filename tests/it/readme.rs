@@ -45,7 +45,7 @@ fn the_quick_start_works_as_written() {
         match line.as_str() {
             // `scripts/test-install` tries the first, and the second runs this test.
             "cargo install --locked --path ." | "scripts/test" => {}
-            "rotwatch demo" => {
+            "scripts/demo" => {
                 let demo = start("demo", home);
                 assert_eq!(demo.get("/").0, 200);
                 eventually("a simulated agent", || demo.get("/v1/agents").1["agents"].get(0).cloned());

@@ -82,77 +82,6 @@ fn await_cause(daemon: &Daemon, part: &str, cause: &str) {
 
 #[test]
 #[ignore = "needs servers: run scripts/test"]
-fn confluent_s_serializers_and_ours_understand_each_other_through_apicurio() {
-    let (deployment, apicurio, events) = (Deployment::new(), Apicurio::start(), lines(&sample()));
-    let (certificate, expected) = (apicurio.certificate.to_str().unwrap(), replay(&events));
-    let ours = |subcommand| {
-        with_registry(deployment.rotwatch(subcommand), &apicurio.url, &[("CA_FILE", certificate)])
-    };
-    let settings = json!({"url": apicurio.url, "ssl.ca.location": certificate});
-    let read = |topic, count: usize| {
-        confluent(&deployment, &settings, &["consume", &deployment.topic(topic), &count.to_string()], "")
-    };
-
-    let mut untrusting = with_registry(deployment.rotwatch("send"), &apicurio.url, &[]);
-    assert_contains(
-        &run(untrusting.args(["--encoding", "avro", "-"]), &events).error(),
-        "schema_registry.ca_file",
-    );
-
-    // Our events and reports through their deserializer, and their events through us.
-    let sent = lines(&[call("sent", 1), call("sent", 2)]);
-    // Apicurio's first answer can take longer than `send` waits.
-    eventually("the events to be sent", || {
-        run(ours("send").args(["--encoding", "avro", "-"]), &sent).success.then_some(())
-    });
-    assert_eq!(replay(&lines(&read("events", 2))), replay(&sent));
-    confluent(&deployment, &settings, &["produce", &deployment.topic("events"), "prefix"], &events);
-    let daemon = Daemon::spawn(ours("serve").env("ROTWATCH_KAFKA__OUTPUT_FORMAT", "avro")).ready();
-    let expected = [expected, replay(&sent)].concat();
-    assert_same_reports(deployment.await_history(expected.len()), expected.clone());
-    let [found, wanted] =
-        [read("reports", expected.len()), expected].map(|all| all.into_iter().map(without_nulls).collect());
-    assert_same_reports(found, wanted);
-
-    let strangers: [&[u8]; 3] =
-        [b"\0\0\x01\0\0datum", b"\0\xff\xff\xff\xffdatum", b"\x010123456789abcdefdatum"];
-    deployment.produce("events", strangers.map(|value| (Some("a"), value)));
-    for letter in deployment.await_records("dead-letters", strangers.len()) {
-        assert_contains(&letter.headers["rotwatch-cause"], "has no schema with id");
-    }
-    daemon.stop();
-
-    // The schema is there now, so it needn't be registered.
-    let mut again = ours("serve");
-    again
-        .env("ROTWATCH_KAFKA__OUTPUT_FORMAT", "avro")
-        .env("ROTWATCH_SCHEMA_REGISTRY__AUTO_REGISTER", "false");
-    Daemon::spawn(&mut again).ready().stop();
-}
-
-#[test]
-#[ignore = "needs servers: run scripts/test"]
-fn guids_in_headers_are_read_and_their_dead_letters_can_be_resent() {
-    let (deployment, registry, events) = (Deployment::new(), Loopback::start(), sample());
-    let settings = json!({"url": registry.url, "basic.auth.user.info": format!("ann:{PASSWORD}")});
-    let unaware = deployment.serve().ready();
-    confluent(&deployment, &settings, &["produce", &deployment.topic("events"), "header"], &lines(&events));
-    assert!(deployment.records("events").iter().all(|event| event.headers.contains_key("__value_schema_id")));
-    for letter in deployment.await_records("dead-letters", events.len()) {
-        assert_contains(&letter.headers["rotwatch-cause"], "set schema_registry.url");
-    }
-    unaware.stop();
-
-    let credentials = [("USER", "ann"), ("PASSWORD", PASSWORD)];
-    let _daemon =
-        Daemon::spawn(&mut with_registry(deployment.rotwatch("serve"), &registry.url, &credentials));
-    run(deployment.rotwatch("dead-letters").arg("resend"), "").ok();
-    let expected = replay(&lines(&events));
-    assert_same_reports(deployment.await_reports(expected.len()), expected);
-}
-
-#[test]
-#[ignore = "needs servers: run scripts/test"]
 fn an_outage_holds_only_the_partitions_that_need_the_registry_and_loses_nothing() {
     let (deployment, registry) = (Deployment::new(), Loopback::start());
     let ours =
@@ -328,25 +257,108 @@ fn dead_letters_leave_text_out_and_resend_says_what_it_can_t_send() {
     assert_same_reports(deployment.await_history(expected.len()), expected);
 }
 
-#[test]
-#[ignore = "needs servers: run scripts/test"]
-fn fastavro_s_files_replay_plan_and_send_as_their_json_does() {
-    let (deployment, folder, events) = (Deployment::new(), tempfile::tempdir().unwrap(), lines(&sample()));
-    let (file, expected) = (folder.path().join("run.avro"), replay(&events));
-    for codec in ["null", "deflate", "snappy", "zstandard"] {
-        run(client("confluent.py").arg("save").arg(&file).arg(codec), &events).ok();
-        assert_eq!(
-            run(rotwatch().args(["replay", "--format", "json"]).arg(folder.path()), "").ok().json(),
-            expected
-        );
-    }
-    let plan = |input: &[u8]| run(rotwatch().args(["plan", "-", "--free", "100"]), input).ok().stdout;
-    let bytes = std::fs::read(&file).unwrap();
-    assert_eq!(plan(&bytes), plan(events.as_bytes()));
-    let cut = run(rotwatch().args(["replay", "-"]), &bytes[..bytes.len() - 20]);
-    assert_contains(&cut.error(), "the file ends inside a block");
+mod third_party {
+    use super::*;
 
-    let _daemon = deployment.serve().ready();
-    run(deployment.rotwatch("send").arg(&file), "").ok();
-    assert_same_reports(deployment.await_reports(expected.len()), expected);
+    #[test]
+    #[ignore = "needs other programs: run scripts/test --all"]
+    fn confluent_s_serializers_and_ours_understand_each_other_through_apicurio() {
+        let (deployment, apicurio, events) = (Deployment::new(), Apicurio::start(), lines(&sample()));
+        let (certificate, expected) = (apicurio.certificate.to_str().unwrap(), replay(&events));
+        let ours = |subcommand| {
+            with_registry(deployment.rotwatch(subcommand), &apicurio.url, &[("CA_FILE", certificate)])
+        };
+        let settings = json!({"url": apicurio.url, "ssl.ca.location": certificate});
+        let read = |topic, count: usize| {
+            confluent(&deployment, &settings, &["consume", &deployment.topic(topic), &count.to_string()], "")
+        };
+
+        let mut untrusting = with_registry(deployment.rotwatch("send"), &apicurio.url, &[]);
+        assert_contains(
+            &run(untrusting.args(["--encoding", "avro", "-"]), &events).error(),
+            "schema_registry.ca_file",
+        );
+
+        // Our events and reports through their deserializer, and their events through us.
+        let sent = lines(&[call("sent", 1), call("sent", 2)]);
+        // Apicurio's first answer can take longer than `send` waits.
+        eventually("the events to be sent", || {
+            run(ours("send").args(["--encoding", "avro", "-"]), &sent).success.then_some(())
+        });
+        assert_eq!(replay(&lines(&read("events", 2))), replay(&sent));
+        confluent(&deployment, &settings, &["produce", &deployment.topic("events"), "prefix"], &events);
+        let daemon = Daemon::spawn(ours("serve").env("ROTWATCH_KAFKA__OUTPUT_FORMAT", "avro")).ready();
+        let expected = [expected, replay(&sent)].concat();
+        assert_same_reports(deployment.await_history(expected.len()), expected.clone());
+        let [found, wanted] = [read("reports", expected.len()), expected]
+            .map(|all| all.into_iter().map(without_nulls).collect());
+        assert_same_reports(found, wanted);
+
+        let strangers: [&[u8]; 3] =
+            [b"\0\0\x01\0\0datum", b"\0\xff\xff\xff\xffdatum", b"\x010123456789abcdefdatum"];
+        deployment.produce("events", strangers.map(|value| (Some("a"), value)));
+        for letter in deployment.await_records("dead-letters", strangers.len()) {
+            assert_contains(&letter.headers["rotwatch-cause"], "has no schema with id");
+        }
+        daemon.stop();
+
+        // The schema is there now, so it needn't be registered.
+        let mut again = ours("serve");
+        again
+            .env("ROTWATCH_KAFKA__OUTPUT_FORMAT", "avro")
+            .env("ROTWATCH_SCHEMA_REGISTRY__AUTO_REGISTER", "false");
+        Daemon::spawn(&mut again).ready().stop();
+    }
+
+    #[test]
+    #[ignore = "needs other programs: run scripts/test --all"]
+    fn guids_in_headers_are_read_and_their_dead_letters_can_be_resent() {
+        let (deployment, registry, events) = (Deployment::new(), Loopback::start(), sample());
+        let settings = json!({"url": registry.url, "basic.auth.user.info": format!("ann:{PASSWORD}")});
+        let unaware = deployment.serve().ready();
+        confluent(
+            &deployment,
+            &settings,
+            &["produce", &deployment.topic("events"), "header"],
+            &lines(&events),
+        );
+        assert!(
+            deployment.records("events").iter().all(|event| event.headers.contains_key("__value_schema_id"))
+        );
+        for letter in deployment.await_records("dead-letters", events.len()) {
+            assert_contains(&letter.headers["rotwatch-cause"], "set schema_registry.url");
+        }
+        unaware.stop();
+
+        let credentials = [("USER", "ann"), ("PASSWORD", PASSWORD)];
+        let _daemon =
+            Daemon::spawn(&mut with_registry(deployment.rotwatch("serve"), &registry.url, &credentials));
+        run(deployment.rotwatch("dead-letters").arg("resend"), "").ok();
+        let expected = replay(&lines(&events));
+        assert_same_reports(deployment.await_reports(expected.len()), expected);
+    }
+
+    #[test]
+    #[ignore = "needs other programs: run scripts/test --all"]
+    fn fastavro_s_files_replay_plan_and_send_as_their_json_does() {
+        let (deployment, folder, events) =
+            (Deployment::new(), tempfile::tempdir().unwrap(), lines(&sample()));
+        let (file, expected) = (folder.path().join("run.avro"), replay(&events));
+        for codec in ["null", "deflate", "snappy", "zstandard"] {
+            run(client("confluent.py").arg("save").arg(&file).arg(codec), &events).ok();
+            assert_eq!(
+                run(rotwatch().args(["replay", "--format", "json"]).arg(folder.path()), "").ok().json(),
+                expected
+            );
+        }
+        let plan = |input: &[u8]| run(rotwatch().args(["plan", "-", "--free", "100"]), input).ok().stdout;
+        let bytes = std::fs::read(&file).unwrap();
+        assert_eq!(plan(&bytes), plan(events.as_bytes()));
+        let cut = run(rotwatch().args(["replay", "-"]), &bytes[..bytes.len() - 20]);
+        assert_contains(&cut.error(), "the file ends inside a block");
+
+        let _daemon = deployment.serve().ready();
+        run(deployment.rotwatch("send").arg(&file), "").ok();
+        assert_same_reports(deployment.await_reports(expected.len()), expected);
+    }
 }

@@ -217,27 +217,31 @@ fn replay_and_send_read_files_and_heed_the_settings() {
     assert_eq!(reports[1]["labels"], json!({"gen_ai.conversation.id": "a"}));
 }
 
-#[test]
-#[ignore = "needs servers: run scripts/test"]
-fn the_python_sdk_gives_each_call_once_under_any_instrumentations() {
-    let site = Site::on_sqlite();
-    for chosen in
-        [&["genai"][..], &["openinference"], &["openllmetry"], &["genai", "openinference", "openllmetry"]]
-    {
-        let (mut agent, conversation) = (client("traced_agent.py"), chosen.join("-"));
-        agent.arg(&conversation).args(chosen).envs([
-            ("OTEL_EXPORTER_OTLP_ENDPOINT", site.writer().url.as_str()),
-            ("OTEL_EXPORTER_OTLP_HEADERS", &format!("Authorization=Bearer%20{INGEST_TOKEN}")),
-            ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
-        ]);
-        run(&mut agent, "").ok();
-        let calls = json!([[1000, null], [3000, null], [5000, null], [5000, "context_overflow"]]);
-        assert_eq!(history(&site, &conversation, 4), calls, "{conversation}");
-        assert_eq!(history(&site, &format!("{conversation}-log"), 1), json!([[700, null]]));
+mod third_party {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs other programs: run scripts/test --all"]
+    fn the_python_sdk_gives_each_call_once_under_any_instrumentations() {
+        let site = Site::on_sqlite();
+        for chosen in
+            [&["genai"][..], &["openinference"], &["openllmetry"], &["genai", "openinference", "openllmetry"]]
+        {
+            let (mut agent, conversation) = (client("traced_agent.py"), chosen.join("-"));
+            agent.arg(&conversation).args(chosen).envs([
+                ("OTEL_EXPORTER_OTLP_ENDPOINT", site.writer().url.as_str()),
+                ("OTEL_EXPORTER_OTLP_HEADERS", &format!("Authorization=Bearer%20{INGEST_TOKEN}")),
+                ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
+            ]);
+            run(&mut agent, "").ok();
+            let calls = json!([[1000, null], [3000, null], [5000, null], [5000, "context_overflow"]]);
+            assert_eq!(history(&site, &conversation, 4), calls, "{conversation}");
+            assert_eq!(history(&site, &format!("{conversation}-log"), 1), json!([[700, null]]));
+        }
+        assert_eq!(site.ask("/v1/agents", &[])["agents"].as_array().unwrap().len(), 8);
+        let reports = site.ask("/v1/agents/genai/history", &[]);
+        let mut tool_calls =
+            reports["reports"].as_array().unwrap().iter().map(|report| &report["window"]["tool_calls"]);
+        assert!(tool_calls.any(|count| count == 3));
     }
-    assert_eq!(site.ask("/v1/agents", &[])["agents"].as_array().unwrap().len(), 8);
-    let reports = site.ask("/v1/agents/genai/history", &[]);
-    let mut tool_calls =
-        reports["reports"].as_array().unwrap().iter().map(|report| &report["window"]["tool_calls"]);
-    assert!(tool_calls.any(|count| count == 3));
 }
