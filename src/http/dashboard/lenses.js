@@ -3,20 +3,20 @@
 import { h } from "./dom.js";
 import { card, meter, note, percent, sentence } from "./parts.js";
 
-const RELEVANCE = "chunks with a relevance, or with text after a task_started with a description";
+const RELEVANCE = "chunks with a relevance, or with text after a prompt";
 
 // Each measure: its key, its name, and what to send.
 const QUALITY = [
   ["density", "Density", RELEVANCE],
-  ["contamination_score", "Free of other tasks", "task_started, and chunks with a task_id"],
-  ["freshness", "Freshness", "chunks with a modified_at"],
+  ["contamination_score", "Free of other tasks", "prompts and results with their text, or chunks with a task_id"],
+  ["freshness", "Freshness", "tool calls that read files, or chunks with a modified_at"],
   ["coverage", "Context accounted for", "an llm_call, and chunk or tool_call events"],
 ];
 const PATTERNS = [
   ["lost_in_middle", "Lost in the middle", "chunks with an importance of 0.7 or more"],
   ["poisoning", "Poisoning", "chunks, and chunk_flagged for a wrong one"],
   ["distraction", "Distraction", RELEVANCE],
-  ["confusion", "Confusion", "chunks with a task_id"],
+  ["confusion", "Confusion", "prompts and results with their text, or chunks with a task_id"],
   ["clash", "Clash", "chunks with a source and a version"],
   ["loop", "Loop", "tool_call events with arguments and results"],
 ];

@@ -72,7 +72,8 @@ pub fn plan<'a>(context: &'a Context, to_free: Tokens, scoring: &Scoring) -> Vec
             (Some(Fault::Outdated), _) => Reason::Outdated,
             (Some(Fault::Duplicate), _) => Reason::Duplicate,
             _ if chunk.instructions => Reason::Instructions,
-            _ if context.is_foreign(chunk) => Reason::Foreign,
+            // An inferred change of task may be wrong, so it doesn't overrule the ranking.
+            _ if context.is_foreign(chunk) && !context.infers_tasks() => Reason::Foreign,
             (Some(Fault::Irrelevant), _) => Reason::Irrelevant,
             _ if chunk.is_important(scoring) => Reason::Important,
             _ if Some(position) == newest => Reason::Newest,

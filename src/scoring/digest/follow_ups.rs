@@ -5,7 +5,7 @@
 /// A prompt that opens with one of these answers or continues something.
 const OPENINGS: &[&str] = &[
     "and", "but", "so", "or", "then", "yes", "yeah", "yep", "no", "nope", "ah", "oh", "hmm", "wait",
-    "actually",
+    "actually", "continue", "resume", "proceed",
 ];
 /// In a first sentence, these can only point at what came before.
 const REFERENCES: &[&str] =
@@ -14,7 +14,9 @@ const REFERENCES: &[&str] =
 const FIRST_WORDS: usize = 30;
 
 pub fn is_a_follow_up(prompt: &str) -> bool {
-    let line = prompt.trim_start().lines().next().unwrap_or_default();
+    // A template may open with tags or comments.
+    let line = prompt.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('<'));
+    let line = line.unwrap_or_default();
     let end = [". ", "? ", "! ", ": "].iter().filter_map(|stop| line.find(stop)).min();
     let words = line[..end.unwrap_or(line.len())].split(|letter: char| !letter.is_alphanumeric());
     let mut words = words.filter(|word| !word.is_empty()).take(FIRST_WORDS).peekable();

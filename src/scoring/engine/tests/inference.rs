@@ -58,7 +58,11 @@ fn a_prompt_that_leads_to_other_work_begins_a_task_and_the_advice_names_what_the
 
 #[test]
 fn a_short_prompt_or_one_that_points_back_carries_the_task_on_wherever_the_agent_goes() {
-    for follow_up in ["ok, go on", "Check whether this breaks cropping and resizing of profile pictures"] {
+    for follow_up in [
+        "ok, go on",
+        "<!-- step 2 -->\n# Continue: audit the cropping and resizing of profile pictures",
+        "Check whether this breaks cropping and resizing of profile pictures",
+    ] {
         assert_eq!(contamination(&run(two_tasks(follow_up, "photo"))), 0.0, "{follow_up}");
     }
 }
