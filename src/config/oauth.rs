@@ -18,7 +18,7 @@ pub struct OAuth {
     pub audience: Option<String>,
     pub ca_file: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
-    pub command: Option<Vec<String>>,
+    pub command: Vec<String>,
     pub extensions: Option<String>,
 }
 
@@ -44,7 +44,7 @@ impl OAuth {
     }
 
     fn sources(&self) -> usize {
-        [self.token_url.is_some(), self.token_file.is_some(), self.command.is_some()]
+        [self.token_url.is_some(), self.token_file.is_some(), !self.command.is_empty()]
             .into_iter()
             .filter(|set| *set)
             .count()

@@ -186,13 +186,13 @@ fn expiry_claim(token: &str) -> Option<Timestamp> {
 
 fn fetch(settings: &OAuth) -> Result<Token> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (source, text) = match (&settings.token_url, &settings.token_file, settings.command.as_deref()) {
+    let (source, text) = match (&settings.token_url, &settings.token_file, settings.command.as_slice()) {
         (Some(url), ..) => (without_credentials(url), within_timeout(&runtime, ask_issuer(url, settings))),
         (_, Some(path), _) => (path.display().to_string(), std::fs::read_to_string(path).map_err(Into::into)),
-        (.., Some([program, arguments @ ..])) => {
+        (.., [program, arguments @ ..]) => {
             (program.clone(), within_timeout(&runtime, run(program, arguments)))
         }
-        _ => bail!("kafka.oauth.command is empty"),
+        _ => bail!("kafka.oauth names no source of tokens"),
     };
     text.and_then(|text| Token::parse(&text, clock::now())).context(source)
 }
