@@ -24,7 +24,7 @@ fn densities(model: &str, offline: &str, parts: &[&str]) -> Ran {
 }
 
 #[test]
-#[ignore = "downloads the model: run scripts/test"]
+#[ignore = "downloads the model: run scripts/test --all"]
 fn a_sentence_with_no_word_of_the_task_is_relevant_by_its_meaning() {
     let parts = ["the user table's schema", "marketing roadmap notes"];
     let measured = |model, offline| {
