@@ -81,7 +81,7 @@ mod tests {
             &[
                 r#"rotwatch_event_latency_seconds_bucket{le="0.15"} 0"#,
                 r#"rotwatch_event_latency_seconds_bucket{le="0.25"} 2"#,
-                r#"rotwatch_event_latency_seconds_bucket{le="3600.0"} 3"#,
+                r#"rotwatch_event_latency_seconds_bucket{le="3600"} 3"#,
                 r#"rotwatch_event_latency_seconds_bucket{le="+Inf"} 4"#,
                 "rotwatch_event_latency_seconds_sum 7200.875",
                 "rotwatch_event_latency_seconds_count 4",

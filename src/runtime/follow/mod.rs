@@ -129,7 +129,8 @@ impl Follower {
             match item {
                 Item::Event { line, event } => {
                     let key = sent_log::key(&event);
-                    if !(self.sent.has(key)? || self.sent.has(legacy_key)?) && self.batch.keys.insert(key) {
+                    // One that is known only by its old key gets the new one, which a plain `send` looks for.
+                    if !self.sent.has(key)? && self.batch.keys.insert(key) && !self.sent.has(legacy_key)? {
                         self.batch.events.push(*event);
                         self.batch.places.push((path, line));
                     }

@@ -126,7 +126,16 @@ fn a_file_written_in_scraps_and_read_through_restarts_gives_each_event_once() {
             }
         }
         scene.age("2026/03/run.jsonl", 1);
-        assert_eq!(scene.catch_up(), events_of(text));
+        // A call is sent before the lines that say how its reply ended have been written.
+        let without_finish = |mut events: Vec<Event>| {
+            for event in &mut events {
+                if let crate::domain::event::Body::LlmCall(call) = &mut event.body {
+                    call.finish_reason = None;
+                }
+            }
+            events
+        };
+        assert_eq!(without_finish(scene.catch_up().to_vec()), without_finish(events_of(text)));
         assert_eq!(scene.problems, [""; 0]);
     }
 }

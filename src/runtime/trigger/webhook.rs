@@ -53,7 +53,8 @@ impl Poster {
             Ok(status) if status.is_success() => Ok(()),
             Ok(status) => Err(Failure {
                 cause: format!("{host} answered {status}"),
-                transient: status.is_server_error() || matches!(status.as_u16(), 408 | 429),
+                // A proxy answers 404 while the receiver behind it is being deployed.
+                transient: status.is_server_error() || matches!(status.as_u16(), 404 | 408 | 429),
                 doubtful: status == StatusCode::GATEWAY_TIMEOUT,
             }),
             Err(error) => Err(Failure {
