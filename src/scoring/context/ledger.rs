@@ -83,9 +83,10 @@ impl Ledger {
             (counts(call), position + 1 == self.recent.len(), self.is_reused(call));
         let same_prompt = has_prompt_of(new, known) || has_prompt_of(known, new);
         let streaming = is_latest && !is_reused && self.tool_calls == self.tool_calls_before;
-        let is_copy = (same_prompt && (is_latest || !is_reused))
-            || (streaming && (opens(known, new) || opens(new, known)));
         let is_outgrown = new.iter().zip(known).any(|(new, known)| *new > known);
+        let same_step = is_latest && (self.tool_calls == self.tool_calls_before || is_outgrown);
+        let is_copy = (same_prompt && (same_step || !is_reused))
+            || (streaming && (opens(known, new) || opens(new, known)));
         is_copy.then_some(Original { position, counts: known, is_latest, is_outgrown })
     }
 

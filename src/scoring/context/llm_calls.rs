@@ -14,6 +14,10 @@ use crate::scoring::settings::Scoring;
 
 /// Two tokenizers count one text within this factor. A call further off isn't the same conversation.
 const TOKENIZERS_DIFFER: f64 = 2.0;
+/// A context under this share of a limit fits it, however it is counted.
+const WELL_WITHIN: f64 = 0.7;
+/// A call this many times smaller than the context is on the side, even if it goes to the same model.
+const TINY: f64 = 20.0;
 /// A session may open with this many side calls before its first real one.
 const OPENING_SIDE_CALLS: u32 = 2;
 
@@ -72,14 +76,18 @@ impl Context {
 
     fn is_on_the_side(&mut self, call: &LlmCall, scoring: &Scoring) -> bool {
         let Activity { size, side_calls, .. } = &mut self.activity;
-        let tokens = call.usage.input_tokens;
+        let (tokens, is_another) =
+            (call.usage.input_tokens, self.identity.model.is_another(call.model.as_deref()));
         if !call.gives_size() {
-            return false;
+            // A prompt that was past a limit which the context is well within was some other prompt.
+            let is_within = |limit: Tokens| size.projected() < limit.times(WELL_WITHIN);
+            return size.calls > 0 && is_another && call.limit_tokens.is_some_and(is_within);
         }
-        // After a compaction the size is only an estimate, so a call has to be tiny as well.
+        let is_small = tokens < scoring.size.least_fall_tokens;
+        // After a compaction the size is only an estimate, so a call has to be small as well.
         let is_aside = tokens.times(TOKENIZERS_DIFFER) < size.tokens.min(size.projected())
-            && (size.calls > 0 || tokens < scoring.size.least_fall_tokens)
-            && self.identity.model.is_another(call.model.as_deref())
+            && (size.calls > 0 || is_small)
+            && (is_another || (size.calls > 0 && is_small && tokens.times(TINY) < size.tokens))
             && side_calls.take(tokens, &scoring.size);
         if !is_aside {
             *side_calls = SideCalls::default();

@@ -1,4 +1,4 @@
-//! Calls to another model that don't carry the conversation, such as for a title or a page's summary.
+//! Calls that don't carry the conversation, such as for a title or a page's summary.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ const GROWING_TINY_CALLS: u8 = 6;
 /// A conversation seldom grows by more than this factor in one step.
 const MOST_GROWTH: f64 = 2.0;
 
-/// The run of growing calls to another model since the context's own last call.
+/// The run of growing side calls since the context's own last call.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct SideCalls {
     count: u8,
@@ -20,7 +20,7 @@ pub struct SideCalls {
 }
 
 impl SideCalls {
-    /// Takes a call to another model that is far smaller than the context. Returns whether it is on the side.
+    /// Takes a call that is far smaller than the context. Returns whether it is on the side.
     pub(super) fn take(&mut self, size: Tokens, rules: &settings::Size) -> bool {
         let carries_on = size > self.latest && size <= self.latest.times(MOST_GROWTH);
         *self = Self { count: if carries_on { self.count + 1 } else { 1 }, latest: size };

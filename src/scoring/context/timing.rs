@@ -45,6 +45,9 @@ impl Context {
     /// Whether a late call has outgrown the context. None if its size says nothing about the clock.
     fn is_larger(&self, call: &LlmCall, at: Timestamp) -> Option<bool> {
         let Activity { clock, size, generation, .. } = &self.activity;
+        if call.overflowed() && clock.is_far_behind(at) && at >= generation.began_at {
+            return Some(true);
+        }
         let prompt = call.usage.input_tokens;
         let may_precede_compaction = at < generation.began_at || size.has_just_fallen();
         let is_plausible = !may_precede_compaction || prompt <= size.projected().times(NEXT_CALL_AT_MOST);

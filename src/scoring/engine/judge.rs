@@ -18,6 +18,10 @@ impl Session {
         must_report: bool,
         rules: &Rules,
     ) -> Option<Box<Report>> {
+        if let Some(shrunk) = shrunk {
+            // No later call can bear out the last size before a compaction.
+            self.context.learn(Lesson::Spike(shrunk.sent), &rules.models);
+        }
         if let Some(lesson) = shrunk.and_then(|shrunk| self.lesson(shrunk, event)) {
             self.context.learn(lesson, &rules.models);
         }

@@ -30,7 +30,9 @@ impl Session {
                     reporting.resending |= !adds;
                     return !adds;
                 }
-                let may_recur = (reporting.reopened || ledger.is_reused(call)) && !is_late && !is_bare;
+                // Every refusal looks the same, so only the calls before it show it to be a resend.
+                let is_told_apart = !is_bare || (call.error.is_some() && !reporting.resending);
+                let may_recur = (reporting.reopened || ledger.is_reused(call)) && !is_late && is_told_apart;
                 reporting.resending = is_familiar && !may_recur;
                 reporting.resending
             }

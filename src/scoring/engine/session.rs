@@ -55,6 +55,9 @@ pub struct ReportingState {
     /// Whether the session has started afresh, and so may use its calls' ids again.
     #[serde(default)]
     pub reopened: bool,
+    /// Whether the latest event had a timestamp that could be believed.
+    #[serde(default)]
+    pub well_stamped: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -92,8 +95,15 @@ impl Session {
         if self.is_resend(event, stamp) {
             return Applied::Ignored;
         }
-        // A stamp that can't be believed mustn't make its event late either.
-        let at = stamp.unwrap_or(event.timestamp.map_or(arrival, |_| arrival.max(self.context.now())));
+        let was_well_stamped = std::mem::replace(&mut self.reporting.well_stamped, stamp.is_some());
+        let at = stamp.unwrap_or(match event.timestamp {
+            None => arrival,
+            // It is timed from the event before. In a batch, its arrival would make the next events late.
+            Some(_) if was_well_stamped && !self.reporting.ended => {
+                Timestamp(self.context.now().0 + (arrival.0 - self.reporting.arrived_at.0).max(0))
+            }
+            Some(_) => arrival.max(self.context.now()),
+        });
         if self.reporting.ended {
             let straggles = stamp.is_some_and(|at| at <= self.context.now());
             match &event.body {

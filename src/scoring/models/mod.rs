@@ -43,6 +43,9 @@ pub struct CustomModel {
     pub base_accuracy: Option<Share>,
 }
 
+/// Of two summed counts in a row, the second is within this factor of the first.
+const SPIKES_DIFFER: f64 = 1.5;
+
 /// What a session's calls have said about its model.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ModelClues {
@@ -56,6 +59,9 @@ pub struct ModelClues {
     earlier_disproof: Tokens,
     #[serde(default)]
     limit: LimitClues,
+    /// Those of the model before this one, in case the session goes back to it.
+    #[serde(default)]
+    previous: Option<Box<ModelClues>>,
     /// What they come to with no budget. Every event needs it.
     #[serde(skip)]
     resolved: OnceLock<Model>,
@@ -65,6 +71,18 @@ impl ModelClues {
     /// A copy that may be changed.
     fn unresolved(&self) -> Self {
         Self { resolved: OnceLock::new(), ..self.clone() }
+    }
+
+    /// The clues once calls name this model.
+    fn renamed(&self, name: &str) -> Self {
+        let is_named = |clues: &&Self| clues.name.as_deref().is_some_and(|own| same(own, name));
+        if is_named(&self) {
+            return Self { name: Some(name.into()), ..self.unresolved() };
+        }
+        let afresh = || Self { limit: self.limit.for_another_model(), ..Self::default() };
+        let kept = self.previous.as_deref().filter(is_named).map_or_else(afresh, Self::unresolved);
+        let previous = self.name.is_some().then(|| Box::new(Self { previous: None, ..self.unresolved() }));
+        Self { name: Some(name.into()), previous, ..kept }
     }
 
     /// These clues with the harness that `labels` name, if that is news.
@@ -180,10 +198,7 @@ impl Models {
         }
         let mut clues = Cow::Borrowed(old);
         if let Some(name) = call.model.as_ref().filter(|_| call.model != old.name) {
-            let respelled = old.name.as_ref().is_some_and(|old| same(old, name));
-            let afresh = || ModelClues { limit: old.limit.for_another_model(), ..ModelClues::default() };
-            let kept = if respelled { old.unresolved() } else { afresh() };
-            clues = Cow::Owned(ModelClues { name: Some(name.clone()), ..kept });
+            clues = Cow::Owned(old.renamed(name));
         }
         if call.context_window.is_some() && call.context_window != clues.stated_window {
             clues = Cow::Owned(ModelClues { stated_window: call.context_window, ..clues.unresolved() });
@@ -219,7 +234,9 @@ impl Models {
     pub fn learn(&self, old: &ModelClues, lesson: Lesson) -> Option<ModelClues> {
         let mut clues = old.unresolved();
         match lesson {
-            Lesson::Spike(size) if size == old.disproof => clues.disproof = old.earlier_disproof,
+            Lesson::Spike(size) if (old.disproof..=old.disproof.times(SPIKES_DIFFER)).contains(&size) => {
+                clues.disproof = old.earlier_disproof
+            }
             Lesson::Spike(_) => {}
             Lesson::Cut(size) => {
                 clues.limit.cut(size);

@@ -70,3 +70,19 @@ fn a_real_pause_stands_against_stragglers_and_a_backlog() {
     let run = run.then((0..4).map(|_| call(91_000))).then(backlog);
     assert_eq!((run.last().context.tokens.0, run.triggers().len()), (91_000, 0));
 }
+
+#[test]
+fn one_fast_stamp_in_a_batch_makes_no_later_event_late() {
+    let compacted = event("compacted").with(json!({"tokens_after": 20_000}));
+    let batch =
+        [(call(170_000), 0), (call(190_000), 3600), (compacted, 14), (call(21_000), 16), (call(22_000), 18)];
+    let run = Run::under("").wait(20).live(batch.map(|(event, second)| event.with(at(second))));
+    assert_eq!((run.last().context.tokens.0, run.last().context.generation), (22_000, 1));
+}
+
+#[test]
+fn a_refusal_counts_after_a_call_that_was_stamped_far_ahead() {
+    let refusal = json!({"type": "llm_call", "error": "prompt is too long"});
+    let run = Run::of([call(50_000), call(60_000).with(at(3600)), refusal]);
+    assert_eq!(run.fired(Signal::Overflow).len(), 1);
+}

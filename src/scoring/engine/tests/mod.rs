@@ -10,6 +10,7 @@ mod loops;
 mod makeup;
 mod random;
 mod resends;
+mod side_calls;
 mod size;
 mod storage;
 mod triggers;

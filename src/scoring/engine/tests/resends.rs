@@ -147,3 +147,20 @@ fn every_result_reaches_a_report() {
         [("a", Verdict::Failed), ("b", Verdict::Skipped), ("a", Verdict::Applied)]
     );
 }
+
+#[test]
+fn with_one_id_for_every_reply_calls_of_one_size_all_count() {
+    let reply = |tokens| call(tokens).with(json!({"call_id": "chatcmpl-0"}));
+    let steps = (0..6).flat_map(|step| [tool("read", &step.to_string(), "text"), reply(16_386)]);
+    let run = Run::of([reply(18_000)]).then(steps).then([event("session_ended")]);
+    assert_eq!(run.last().session.as_ref().unwrap().llm_calls, 7);
+}
+
+#[test]
+fn with_one_id_for_every_reply_and_no_timestamps_a_second_refusal_counts() {
+    let refusal = || json!({"type": "llm_call", "error": "prompt is too long"});
+    let compacted = event("compacted").with(json!({"tokens_after": 20_000}));
+    let events = [call(50_000), call(60_000), refusal(), compacted, call(21_000), call(30_000), refusal()];
+    let run = Run::of(events.map(|event| event.with(json!({"call_id": "x", "timestamp": null}))));
+    assert_eq!(run.last().status, crate::domain::report::Status::Critical);
+}
