@@ -55,6 +55,8 @@ pub struct Reading<'a> {
     problems: AtomicUsize,
     /// Whether the events of regular files get ids that are the same at every reading.
     pub gives_ids: bool,
+    /// Whether someone is waiting for a pipe's events, so that none may wait for a later record.
+    pub is_live: bool,
 }
 
 impl Inputs {
@@ -89,6 +91,7 @@ impl Inputs {
             bar,
             problems: 0.into(),
             gives_ids: false,
+            is_live: false,
         })
     }
 
@@ -153,10 +156,10 @@ impl Reading<'_> {
             let mut doubts = (!self.inputs.files.contains(file)).then(Vec::new);
             let is_protobuf = file.extension().is_some_and(|ending| ending == "pb" || ending == "binpb");
             let name = self.agent_name(file);
-            let as_json = |input| match (self.gives_ids, is_regular(file)) {
-                (true, true) => Live::new(&name).at(file).whole_file(input),
-                (true, false) => Box::new(Reader::of_pipe(input, &name).at(file)),
-                (false, _) => Box::new(Reader::new(input, &name).at(file)),
+            let as_json = |input| match is_regular(file) {
+                true if self.gives_ids => Live::new(&name).at(file).whole_file(input),
+                false if self.is_live => Box::new(Reader::of_pipe(input, &name).at(file)),
+                _ => Box::new(Reader::new(input, &name).at(file)),
             };
             let items = avro_file::read_or(input, |input| otlp::read_or(input, &self.otlp, as_json));
             for item in items.with_context(unreadable)? {

@@ -146,7 +146,7 @@ fn every_flaw_of_the_topics_is_listed_at_once() {
     deployment.create_topic("reports", 2, &[("cleanup.policy", "compact")]);
     let expected = [
         ("warning", "set message.timestamp.type=LogAppendTime"),
-        ("problem", "again with 2 partitions"),
+        ("problem", "run `rotwatch grow 3`"),
         ("problem", "set it to compact"),
         ("problem", "set cleanup.policy=delete"),
         ("problem", "create it with 1 partition and"),

@@ -18,7 +18,7 @@ fn replay_prints_a_timeline_for_people() {
         "09:01:00  llm_call         198,500   99%    198,800",
         "=> compact_context (high, overflow, +",
         "compacted: 177,821 tokens freed",
-        "Sessions: 2. Reports: 9. Triggers: 2.",
+        "Sessions: 2. Reports: 8. Triggers: 1.",
     ] {
         assert_contains(&shown, part);
     }

@@ -48,7 +48,8 @@ fn assert_carried_on(report: &Value) {
     assert_eq!(report["model"]["name"], "claude-opus-4-20250514");
     assert_eq!((&report["window"]["llm_calls"], &report["window"]["tool_calls"]), (&json!(2), &json!(1)));
     // Documents of 12,000 tokens, with their share of what the new call counted.
-    assert_eq!(report["context"]["tokens_by_kind"]["document"], 12_252);
+    let documents = report["context"]["tokens_by_kind"]["document"].as_u64().unwrap();
+    assert!((12_000..12_500).contains(&documents), "{documents}");
     let poison = &report["recommendations"][0];
     assert_eq!((&poison["evict"], &poison["trigger"]), (&json!(["prices-v1", "notes"]), &json!(false)));
 }

@@ -24,6 +24,7 @@ use crate::runtime::sent_log::{self, BATCH_EVENTS, SentLog};
 /// Blocks. `show` is called once all has been sent.
 pub fn run(command: &Send, config: &Config, runtime: &Handle, show: impl FnOnce(Totals)) -> Result<()> {
     let mut reading = command.inputs.open(&config.otlp)?;
+    reading.is_live = true;
     let destination = runtime.block_on(command.connect(config))?;
     let (mut memory, stop) = (None, CancellationToken::new());
     if !command.again && reading.paths().iter().any(|path| is_regular(path)) {
