@@ -12,8 +12,8 @@ use reqwest::blocking::Client;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::deploy::tool;
 use crate::support::*;
+use crate::third_party::deploy::tool;
 
 /// One answer of `/metrics`.
 pub struct Scrape(pub String);
@@ -143,8 +143,8 @@ fn metrics_want_the_read_token_or_else_a_listed_name() {
 }
 
 #[test]
-#[ignore = "needs servers: run scripts/test"]
-fn on_kafka_agents_move_with_their_partitions_and_promtool_accepts_the_page() {
+#[ignore = "needs other programs: run scripts/test --all"]
+fn on_kafka_agents_move_with_their_partitions_and_third_party_promtool_accepts_the_page() {
     let servers = Deployment::new();
     let scorer = || Daemon::spawn(servers.rotwatch("serve").args(["--roles", "score"])).ready();
     let first = scorer();
