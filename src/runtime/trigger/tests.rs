@@ -238,7 +238,7 @@ fn observed_sessions_and_backfills_get_neither_a_call_nor_a_result() {
 #[test]
 fn advice_waits_while_it_is_not_listed_and_goes_out_with_the_latest_figures() {
     let mut scene = Scene::new(rules());
-    assert!(scene.happen([call(LARGE), call(2000)]).calls().is_empty());
+    assert!(scene.happen([call(LARGE), call(20_000)]).calls().is_empty());
     let report = body(&scene.happen([call(LARGE + 1)]).answer(Ok(())));
     assert_eq!((report.context.tokens.0, report.triggers().count()), (LARGE + 1, 1));
 }
