@@ -6,6 +6,10 @@ use std::fmt;
 use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// The key and value on every event that is read from a transcript. Such an event may be sent long after it
+/// happened, so its session is live by its own clock and not by its arrival. The stores' migrations name it too.
+pub const FROM_TRANSCRIPT: (&str, &str) = ("read_from", "transcript");
+
 /// In order of key, with each key once.
 #[derive(Clone, Default, PartialEq, schemars::JsonSchema)]
 #[schemars(with = "BTreeMap<String, String>", description = "")]

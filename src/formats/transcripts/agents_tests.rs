@@ -113,7 +113,7 @@ fn transcripts_are_labelled_with_their_project_branch_and_harness() {
     let claude = events([line("C:\\work\\shop"), line("C:\\work\\shop\\src")]);
     let meta = json!({"id": "s", "cwd": "/work/shop/", "cli_version": "0.9.0", "git": {"branch": "fix"}});
     let codex = events([codex("session_meta", meta), message("user", "Go")]);
-    let labels = |harness, version| json!({"project": "shop", "branch": "fix", "harness": harness, "harness_version": version});
+    let labels = |harness, version| json!({"project": "shop", "branch": "fix", "harness": harness, "harness_version": version, "read_from": "transcript"});
     assert_eq!(
         json!([claude[1].labels, codex[0].labels]),
         json!([labels("claude-code", "2.1.9"), labels("codex", "0.9.0")])

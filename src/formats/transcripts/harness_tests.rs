@@ -73,7 +73,10 @@ fn pi_has_branches_compactions_and_refusals() {
         "task a1, call 1000, a, task b1, call 2000, b, removed b1 b, task c1, call 1500, c, \
          compacted to [c1 c], summary z, context_overflow 8192"
     );
-    assert_eq!(json!(first_event("file", &session).labels), json!({"harness": "pi", "project": "shop"}));
+    assert_eq!(
+        json!(first_event("file", &session).labels),
+        json!({"harness": "pi", "project": "shop", "read_from": "transcript"})
+    );
     let Item::Event { event, .. } = &read("file", &session)[1] else { panic!() };
     assert_eq!(
         (&json!(event)["cost_usd"], &json!(event)["finish_reason"]),
@@ -133,7 +136,10 @@ fn opencode_has_cleared_results_compactions_undone_turns_and_sub_agents() {
     );
     let event = first_event("file", &export);
     assert_eq!(event.parent_agent_id.as_deref(), Some("main"));
-    assert_eq!(json!(event.labels), json!({"harness": "opencode", "project": "shop"}));
+    assert_eq!(
+        json!(event.labels),
+        json!({"harness": "opencode", "project": "shop", "read_from": "transcript"})
+    );
 }
 
 fn gemini_header(kind: &str) -> Value {
@@ -170,7 +176,10 @@ fn gemini_cli_s_lines_and_its_single_object_read_alike() {
     }
     let event = first_event("chats/main/s.jsonl", &lines);
     assert_eq!(event.parent_agent_id.as_deref(), Some("main"));
-    assert_eq!(json!(event.labels), json!({"harness": "gemini-cli", "project": "shop"}));
+    assert_eq!(
+        json!(event.labels),
+        json!({"harness": "gemini-cli", "project": "shop", "read_from": "transcript"})
+    );
 }
 
 #[test]

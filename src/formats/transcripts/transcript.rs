@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::turns::Turns;
 use crate::domain::event::{Body, Event, Kind, LlmCall, ToolCall};
-use crate::domain::labels::Labels;
+use crate::domain::labels::{FROM_TRANSCRIPT, Labels};
 use crate::domain::limits;
 use crate::domain::units::{TimeError, Timestamp, Tokens, hash};
 use crate::formats::codec::{BadRecord, Field};
@@ -90,7 +90,7 @@ impl Transcript {
             begins_list: false,
             part: String::new(),
             folder: None,
-            labels: Labels::default(),
+            labels: Labels::from_iter([FROM_TRANSCRIPT]),
             turns: HashMap::new(),
             line: 0,
             emitted: 0,
