@@ -133,7 +133,7 @@ impl LlmCall {
 
     /// Gateways and agents emit all-zero frames for calls that never reached a model.
     pub fn is_empty(&self) -> bool {
-        self.error.is_none() && self.usage == Usage::default()
+        self.error.is_none() && self.usage == Usage::default() && self.cost_usd.unwrap_or(0.0) == 0.0
     }
 
     pub fn gives_size(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The types that every layer shares: events in, reports out, and the units and limits of both.
 
+pub mod cost;
 pub mod event;
 pub mod file_key;
 pub mod labels;

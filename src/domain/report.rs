@@ -7,6 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::domain::cost::Cost;
 use crate::domain::event::{Cause, Kind, Outcome, Verdict};
 use crate::domain::labels::Labels;
 use crate::domain::string_enum;
@@ -42,6 +43,8 @@ pub struct Report {
     pub quality: Quality,
     pub patterns: Patterns,
     pub recommendations: Vec<Recommendation>,
+    #[serde(default)]
+    pub cost: Cost,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -100,6 +103,8 @@ pub struct ContextSummary {
     pub generation: u32,
     pub last_call_id: Option<String>,
     pub tokens_by_kind: BTreeMap<Kind, Tokens>,
+    /// Whether the agent is in the middle of a turn. Null if its events don't say.
+    pub mid_task: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -182,6 +187,9 @@ pub struct Recommendation {
     /// Whether it rests on inference. Such advice is never above `medium`.
     #[serde(default)]
     pub inferred: bool,
+    /// What acting on cost advice is expected to save.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_saving_usd: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -193,6 +201,9 @@ pub struct Compaction {
     pub predicted_gain: Option<f64>,
     pub tokens_freed: Tokens,
     pub actual_gain: f64,
+    /// Whether the agent had reached its own limit, and whether it was in the middle of a turn. Null if unknown.
+    pub forced: Option<bool>,
+    pub mid_task: Option<bool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

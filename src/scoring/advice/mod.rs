@@ -163,6 +163,7 @@ impl Evidence<'_> {
                 chunk_ids: chunks.filter(|_| !drops),
                 tool: remedy.tool.clone(),
                 inferred: self.is_inferred(finding.signal),
+                estimated_saving_usd: None,
                 chunks_left_out: (remedy.left_out > 0).then_some(remedy.left_out),
             });
         }

@@ -25,7 +25,7 @@ impl Context {
     }
 
     pub(super) fn add(&mut self, mut chunk: Chunk, scoring: &Scoring) {
-        let Activity { size, generation, window, clock, .. } = &mut self.activity;
+        let Activity { size, generation, window, clock, turn, .. } = &mut self.activity;
         let replaced = self.chunks.find(&chunk.id);
         if chunk.at < generation.began_at || replaced.is_some_and(|old| chunk.at < old.at) {
             return;
@@ -34,6 +34,7 @@ impl Context {
         chunk.unlisted_before = size.projected() - self.chunks.tokens();
         if chunk.kind == Kind::Task && chunk.at >= size.as_of {
             size.begin_turn();
+            turn.mid_task = Some(false);
         }
         if chunk.kind.is_output() {
             chunk.unlisted_before -= chunk.tokens;

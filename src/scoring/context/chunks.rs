@@ -54,6 +54,11 @@ impl Chunks {
         self.list.iter().map(|(_, chunk)| &**chunk)
     }
 
+    /// The chunks in `first` and later slots, newest first.
+    pub(super) fn since(&self, first: Slot) -> impl Iterator<Item = &Chunk> {
+        self.list.iter().rev().take_while(move |(slot, _)| *slot >= first).map(|(_, chunk)| &**chunk)
+    }
+
     pub fn at(&self, position: usize) -> &Chunk {
         &self.list[position].1
     }

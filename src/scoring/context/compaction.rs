@@ -33,7 +33,12 @@ impl Context {
         let kept = |chunk: &Chunk| named.as_ref().map_or(chunk.kind.is_pinned(), |named| named(chunk));
         self.chunks.remove(|chunk| chunk.at <= at && !kept(chunk));
         let listed = self.gather_what_stays(scoring);
-        let size = &mut self.activity.size;
+        let Activity { size, turn, cache, .. } = &mut self.activity;
+        let precedes_call = at < size.as_of || size.has_just_fallen();
+        let mid_task = if precedes_call { turn.mid_task_before_call } else { turn.mid_task };
+        if !precedes_call {
+            cache.expect_nothing();
+        }
         if size.makeup.fixed == Tokens::ZERO {
             size.makeup.fixed = harness.map_or(Tokens::ZERO, |harness| harness.fixed_tokens);
         }
@@ -50,7 +55,7 @@ impl Context {
         };
         let (sent, reached) = size.before_compaction();
         let freed = size.compact(left, listed, at);
-        self.begin_generation(Shrinkage { at, freed, sent, reached, inferred: false })
+        self.begin_generation(Shrinkage { at, freed, sent, reached, inferred: false, mid_task })
     }
 
     /// Call it once a compaction's chunks have gone.

@@ -38,6 +38,8 @@ pub struct Index {
     pub important_tokens: Tokens,
     pub positions: Positions,
     pub faults: Faults,
+    /// By the tool's number.
+    pub by_tool: Vec<Tokens>,
     by_kind: [Tokens; Kind::ALL.len()],
     slots: HashMap<u64, Slot>,
 }
@@ -175,6 +177,10 @@ impl Index {
         let count = |total: &mut Tokens| shift(&mut total.0, chunk.tokens.0, sign);
         count(&mut self.tokens);
         count(&mut self.by_kind[chunk.kind as usize]);
+        if let Some(tool) = chunk.tool.map(usize::from) {
+            self.by_tool.resize(self.by_tool.len().max(tool + 1), Tokens::ZERO);
+            count(&mut self.by_tool[tool]);
+        }
         shift(&mut self.editions, chunk.edition().is_some().into(), sign);
         if chunk.content.is_some() || chunk.edition().is_some() {
             count(&mut self.comparable);

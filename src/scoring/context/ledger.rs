@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bill::Revision;
 use super::{Recent, ShortHash};
-use crate::domain::event::LlmCall;
+use crate::domain::event::{LlmCall, Usage};
 use crate::domain::limits::REVISABLE_CALLS;
 use crate::domain::units::{Tokens, hash};
 
@@ -52,6 +53,12 @@ fn counts(call: &LlmCall) -> Counts {
         .map(|tokens| u32::try_from(tokens.0).unwrap_or(u32::MAX))
 }
 
+fn usage(counts: Counts) -> Usage {
+    let [input_tokens, cache_read_tokens, cache_write_tokens, output_tokens] =
+        counts.map(|n| Tokens(n.into()));
+    Usage { input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, ..Usage::default() }
+}
+
 /// Whether `part` gives the prompt of `whole`, or leaves out its cached part or all of it.
 fn has_prompt_of([part, ..]: Counts, [input, read, written, _]: Counts) -> bool {
     [input, input.saturating_sub(read).saturating_sub(written), 0].contains(&part)
@@ -90,8 +97,8 @@ impl Ledger {
         is_copy.then_some(Original { position, counts: known, is_latest, is_outgrown })
     }
 
-    /// Returns whether the call is new. A copy only corrects the totals.
-    pub(super) fn record(&mut self, call: &LlmCall) -> bool {
+    /// A copy only corrects the totals. Returns None if the call is new.
+    pub(super) fn record(&mut self, call: &LlmCall) -> Option<Revision> {
         if call.error.is_none() {
             self.peak = self.peak.max(call.usage.stated_size().unwrap_or_default());
         }
@@ -116,6 +123,10 @@ impl Ledger {
                 }
             }
         }
-        original.is_none()
+        original.map(|Original { is_latest, .. }| Revision {
+            before: usage(before),
+            after: usage(after),
+            is_latest,
+        })
     }
 }

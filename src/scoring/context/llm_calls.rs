@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::attribution::Prompt;
+use super::bill;
 use super::makeup::Listed;
 use super::side_calls::SideCalls;
 use super::size::{Circumstances, Hindsight};
@@ -31,11 +33,21 @@ impl Context {
         models: &Models,
         scoring: &Scoring,
     ) -> Effect {
-        let Activity { size, ledger, call_slots, .. } = &mut self.activity;
-        let last_pass = size.of_last_pass(call.usage);
-        if !ledger.record(call) {
+        let last_pass = self.activity.size.of_last_pass(call.usage);
+        let model = call.model.as_deref().or(self.identity.model.name.as_deref());
+        if let Some(revision) = self.activity.ledger.record(call) {
+            // A copy may leave out the prompt, or its cached part.
+            let prompt = if revision.after.input_tokens > call.usage.input_tokens {
+                revision.after.input_tokens
+            } else {
+                last_pass
+            };
+            let rates = self.rates(call, prompt, at, models);
+            let Activity { size, bill, turn, .. } = &mut self.activity;
+            bill.correct(call, revision, model, rates);
             if call.error.is_none() && call.call_id == size.last_call_id {
                 size.revise(call);
+                turn.finish(call.finish_reason);
                 // Of two records of one call, either may be the one that states the window or the reserve.
                 if call.context_window.or(call.max_output_tokens).is_some()
                     && last_pass == call.usage.input_tokens
@@ -45,8 +57,18 @@ impl Context {
             }
             return Effect::Repeated;
         }
+        let rates = self.rates(call, last_pass, at, models);
+        let mut charge = bill::charge(call, model, rates);
+        let Activity { size, call_slots: [large_call, small_call], turn, .. } = &self.activity;
         let (expected, had_a_call, previous) = (size.projected(), size.calls > 0, size.as_of);
-        let [large_call, small_call] = *call_slots;
+        let (large_call, small_call, mid_task) = (*large_call, *small_call, turn.mid_task_before_call);
+        let prompt = Prompt {
+            usage: call.usage,
+            size: last_pass,
+            at,
+            previous_size: size.tokens,
+            first_new_slot: small_call,
+        };
         let mut call = Cow::Borrowed(call);
         if last_pass != call.usage.input_tokens {
             call.to_mut().usage = Usage { input_tokens: last_pass, ..call.usage };
@@ -54,10 +76,15 @@ impl Context {
         let mut hindsight = None;
         if at >= previous && !self.is_on_the_side(&call, scoring) {
             hindsight = self.measure(&call, at, models, scoring);
-            if is_traced && had_a_call && call.gives_size() {
-                self.activity.size.pace.record(previous, at);
+            if call.gives_size() {
+                self.attribute(&mut charge, prompt, rates, scoring);
+                self.activity.turn.call(call.finish_reason);
+                if is_traced && had_a_call {
+                    self.activity.size.pace.record(previous, at);
+                }
             }
         }
+        self.activity.bill.add(&call, charge);
         let Activity { size, window, clock, .. } = &mut self.activity;
         let added = if had_a_call { size.projected() - expected } else { Tokens::ZERO };
         window.count(Bucket { llm_calls: 1, added, ..Bucket::at(at) }, clock.now, scoring.window_seconds);
@@ -71,7 +98,14 @@ impl Context {
         self.chunks.remove_slots(|slot, chunk| !stays(slot, chunk.kind));
         let listed = self.gather_what_stays(scoring);
         self.activity.size.open(last_pass, listed);
-        self.begin_generation(Shrinkage { at, freed: from - to, sent: from, reached: from, inferred: true })
+        self.begin_generation(Shrinkage {
+            at,
+            freed: from - to,
+            sent: from,
+            reached: from,
+            inferred: true,
+            mid_task,
+        })
     }
 
     fn is_on_the_side(&mut self, call: &LlmCall, scoring: &Scoring) -> bool {
@@ -160,6 +194,9 @@ impl Context {
             self.identity.edit().model = model;
         }
         if let Some(model) = models.update(&self.identity.model, call) {
+            if self.identity.model.is_another(model.name.as_deref()) {
+                self.activity.cache.change_model();
+            }
             self.identity.edit().model = model;
         }
     }

@@ -1,6 +1,8 @@
 //! One context window, as its events describe it. All of it is bounded, and none of it is text.
 
 mod ages;
+mod attribution;
+mod bill;
 mod chunk;
 mod chunk_events;
 mod chunks;
@@ -16,6 +18,7 @@ mod llm_calls;
 mod makeup;
 mod pace;
 mod positions;
+mod prompt_cache;
 mod reads;
 mod recent;
 mod repeats;
@@ -28,6 +31,7 @@ mod tool_calls;
 mod tool_ids;
 mod tool_totals;
 mod tracked;
+mod turn;
 mod window;
 
 use serde::{Deserialize, Serialize};
@@ -47,13 +51,16 @@ use crate::domain::units::{Timestamp, Tokens};
 use crate::scoring::harness::{self, Harness};
 use crate::scoring::models::Models;
 use crate::scoring::settings::Scoring;
+use bill::Bill;
 use clock::Clock;
 use in_use::InUse;
 use ledger::Ledger;
+use prompt_cache::PromptCache;
 use repeats::Repeats;
 use side_calls::SideCalls;
 use size::Size;
 use tool_totals::ToolTotals;
+use turn::Turn;
 use window::Window;
 
 #[derive(Debug, Clone)]
@@ -80,6 +87,14 @@ pub struct Activity {
     tool_totals: ToolTotals,
     #[serde(default)]
     in_use: InUse,
+    #[serde(default)]
+    pub bill: Bill,
+    #[serde(default)]
+    pub cache: PromptCache,
+    #[serde(default)]
+    pub turn: Turn,
+    #[serde(default)]
+    unreported_tool_totals: ToolTotals,
 }
 
 /// The stretch between two compactions.
@@ -118,6 +133,7 @@ pub struct Shrinkage {
     pub sent: Tokens,
     pub reached: Tokens,
     pub inferred: bool,
+    pub mid_task: Option<bool>,
 }
 
 impl Context {

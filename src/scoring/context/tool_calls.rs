@@ -13,13 +13,14 @@ impl Context {
     pub(super) fn tool_call(&mut self, call: &ToolCall, at: Timestamp, scoring: &Scoring) {
         let tool = Identity::tool_number(&mut self.identity, &call.tool);
         let mark = self.claim_id(call, tool, at);
-        let Activity { size, ledger, generation, repeats, window, clock, .. } = &mut self.activity;
+        let Activity { size, ledger, generation, repeats, window, clock, turn, .. } = &mut self.activity;
         let known = call.call_id.as_deref().and_then(|id| self.chunks.find(id));
         let counted = known.filter(|chunk| chunk.tool.is_some()).map(|chunk| chunk.tokens);
         if counted.is_none() {
             ledger.tool_calls += 1;
             if at >= size.as_of {
                 size.say(call.argument_tokens);
+                turn.mid_task = Some(true);
             }
             if at >= generation.began_at {
                 generation.tool_calls += 1;

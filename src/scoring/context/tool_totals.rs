@@ -1,14 +1,21 @@
 //! What each tool has returned over a whole session.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use super::Context;
+use crate::domain::limits;
 use crate::domain::units::Tokens;
 
 /// The totals of this many tools are stored with every event. Past that they move to the identity.
 const RECENT_TOOLS: usize = 8;
+/// A report's `cost` names no more tools than this, however many a context holds.
+const NAMED_TOOLS: usize = 20;
+/// The number that tools past the limit share.
+const UNNAMED_TOOL: u8 = limits::TOOLS as u8;
 
 /// By the tool's number.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -25,12 +32,32 @@ impl ToolTotals {
 
 impl Context {
     pub(super) fn count_for_tool(&mut self, tool: u8, tokens: Tokens) {
+        self.activity.unreported_tool_totals.add(tool, tokens);
         let recent = &mut self.activity.tool_totals;
         recent.add(tool, tokens);
         if recent.0.len() > RECENT_TOOLS {
             let earlier = &mut self.identity.edit().tool_totals;
             recent.0.drain(..).for_each(|(tool, tokens)| earlier.add(tool, tokens));
         }
+    }
+
+    pub(super) fn take_unreported_tool_tokens(&mut self) -> BTreeMap<String, Tokens> {
+        let totals = std::mem::take(&mut self.activity.unreported_tool_totals).0;
+        self.by_tool_name(totals)
+    }
+
+    /// Names the largest of `amounts`, and adds the rest up as `(other)`.
+    pub(super) fn by_tool_name<T>(&self, mut amounts: Vec<(u8, T)>) -> BTreeMap<String, T>
+    where
+        T: Copy + Default + PartialOrd + AddAssign,
+    {
+        amounts.sort_by(|(_, a), (_, b)| b.partial_cmp(a).unwrap_or(Ordering::Equal));
+        let mut named = BTreeMap::new();
+        for (rank, (tool, amount)) in amounts.into_iter().enumerate() {
+            let tool = if rank < NAMED_TOOLS { tool } else { UNNAMED_TOOL };
+            *named.entry(self.identity.tool_name(tool).to_owned()).or_default() += amount;
+        }
+        named
     }
 
     pub fn tokens_by_tool(&self) -> BTreeMap<String, Tokens> {

@@ -45,6 +45,7 @@ impl Session {
         let recommendations = self.recommend(&listed, &health, params);
         let mut report = self.report(cause, &health, params, rules);
         (report.recommendations, report.compaction) = (recommendations, compaction);
+        self.context.report_charges(&mut report.cost);
         report.trace_id.clone_from(&event.trace_id);
         if let Body::LlmCall(call) = &event.body {
             report.error.clone_from(&call.error);
@@ -115,11 +116,13 @@ impl Session {
     fn close_generation(&mut self, shrunk: Shrinkage, event: &Event, score: f64) -> Compaction {
         self.reporting.alerts = Alerts::default();
         let size_trigger = self.reporting.size_trigger.take();
-        let named = match &event.body {
-            Body::Compacted(compacted) => compacted.recommendation_id.clone(),
-            _ => None,
+        let (named, forced) = match &event.body {
+            Body::Compacted(compacted) => (compacted.recommendation_id.clone(), compacted.forced),
+            _ => (None, None),
         };
         Compaction {
+            forced: forced.or(named.is_some().then_some(false)),
+            mid_task: shrunk.mid_task,
             inferred: shrunk.inferred,
             delay_seconds: size_trigger
                 .as_ref()

@@ -64,6 +64,7 @@ impl Session {
             quality: health.quality,
             patterns: health.patterns,
             recommendations: Vec::new(),
+            cost: self.context.cost(),
             error: None,
             compaction: None,
             result: self.reporting.result.take(),
@@ -92,6 +93,7 @@ impl Session {
             generation: activity.generation.number,
             last_call_id: activity.size.last_call_id.clone(),
             tokens_by_kind: self.context.tokens_by_kind(),
+            mid_task: activity.turn.mid_task,
         }
     }
 

@@ -120,6 +120,8 @@ impl Session {
         }
 
         let shrunk = match self.context.apply(event, at, &rules.models, &rules.scoring) {
+            // No later report would carry the correction.
+            Effect::Repeated if self.reporting.ended && self.context.activity.bill.has_unreported() => None,
             Effect::Repeated => return Applied::Ignored,
             Effect::Applied => None,
             Effect::Compacted(shrunk) => Some(shrunk),
@@ -167,7 +169,8 @@ impl Session {
             return None;
         }
         let params = rules.params(&self.context);
-        let report = self.report(Cause::Expired, &Health::of(&self.context, params), params, rules);
+        let mut report = self.report(Cause::Expired, &Health::of(&self.context, params), params, rules);
+        self.context.report_charges(&mut report.cost);
         Some(Report { timestamp: report.timestamp.plus_seconds(rules.scoring.idle_seconds), ..*report })
     }
 }

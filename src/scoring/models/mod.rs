@@ -23,7 +23,7 @@ use catalog::{Catalog, Profile};
 pub use limit::Lesson;
 use limit::LimitClues;
 use lookups::Lookups;
-use prices::Prices;
+use prices::{OwnRates, Prices};
 
 /// Bounds the memory that a flood of made-up names can take.
 const REMEMBERED_NAMES: usize = 4096;
@@ -41,6 +41,7 @@ pub struct CustomModel {
     pub danger_zone: Option<Tokens>,
     pub middle_loss: Option<Share>,
     pub base_accuracy: Option<Share>,
+    pub prices: Option<OwnRates>,
 }
 
 /// Of two summed counts in a row, the second is within this factor of the first.
@@ -62,9 +63,9 @@ pub struct ModelClues {
     /// Those of the model before this one, in case the session goes back to it.
     #[serde(default)]
     previous: Option<Box<ModelClues>>,
-    /// What they come to with no budget. Every event needs it.
+    /// What they come to with no budget, and its prices. Every event needs them.
     #[serde(skip)]
-    resolved: OnceLock<Model>,
+    resolved: OnceLock<(Model, Option<Arc<Prices>>)>,
 }
 
 impl ModelClues {
@@ -184,10 +185,19 @@ impl Models {
         })
     }
 
-    /// The list prices of a model, or of the one that it is `same_as`.
-    #[expect(dead_code, reason = "no call is priced yet")]
+    /// The user's own prices for a model, or else the list prices of it or of the one that it is `same_as`.
     pub fn prices(&self, name: &str) -> Option<Arc<Prices>> {
         self.know(name).prices
+    }
+
+    /// `prices` for a session's own model, without a look-up.
+    pub fn prices_for<'a>(&self, clues: &'a ModelClues) -> Option<&'a Prices> {
+        self.resolved(clues).1.as_deref()
+    }
+
+    fn resolved<'a>(&self, clues: &'a ModelClues) -> &'a (Model, Option<Arc<Prices>>) {
+        let prices = || clues.name.as_deref().and_then(|name| self.prices(name));
+        clues.resolved.get_or_init(|| (self.work_out(clues, None), prices()))
     }
 
     /// The clues after `call`, if it changes them.
@@ -256,11 +266,12 @@ impl Models {
     /// Whether only a look-up could give this name a window.
     pub fn lacks_window(&self, name: &str) -> bool {
         let Known { custom, listing, .. } = self.know(name);
-        self.window_flag.is_none() && custom.is_none() && listing.is_none()
+        let own = custom.and_then(|position| self.custom[position].context_window);
+        self.window_flag.or(own).is_none() && listing.is_none()
     }
 
     pub fn resolve(&self, clues: &ModelClues, budget: Option<Tokens>) -> Model {
-        let model = *clues.resolved.get_or_init(|| self.work_out(clues, None));
+        let model = self.resolved(clues).0;
         let binds = |budget: &Tokens| *budget < model.window || model.source.is_a_guess();
         budget.filter(binds).map_or(model, |budget| self.work_out(clues, Some(budget)))
     }
@@ -382,7 +393,11 @@ impl Models {
         let listed_as = alias.unwrap_or(name);
         let listing = self.catalog.find(listed_as);
         let predecessor = if listing.is_none() { self.catalog.predecessor(listed_as) } else { None };
-        let known = Known { custom, listing, predecessor, prices: self.catalog.prices(listed_as) };
+        let listed = self.catalog.prices(listed_as);
+        // `check` has refused any that are out of range.
+        let own = custom.and_then(|position| self.custom[position].prices);
+        let own = own.and_then(|own| own.prices(listed.as_deref()).ok()).map(Arc::new);
+        let known = Known { custom, listing, predecessor, prices: own.or(listed) };
         if remembered.len() >= REMEMBERED_NAMES {
             remembered.clear();
         }
@@ -393,12 +408,16 @@ impl Models {
 
 impl CustomModel {
     fn check(&self, catalog: &Catalog) -> Result<(), String> {
-        let listing = catalog.find(self.same_as.as_deref().unwrap_or(&self.name));
+        let listed_as = self.same_as.as_deref().unwrap_or(&self.name);
+        let listing = catalog.find(listed_as);
+        let prices = self.prices.map(|own| own.prices(catalog.prices(listed_as).as_deref()));
         let window = self.context_window.or(listing.map(|listing| Tokens(listing.window)));
         let marks = [Some(Tokens::ZERO), self.onset, self.danger_zone, window];
         let problem = if self.same_as.is_some() && listing.is_none() {
             "same_as names no model in the catalog; give context_window instead"
-        } else if window.is_none() {
+        } else if let Some(Err(problem)) = prices {
+            problem
+        } else if window.is_none() && prices.is_none() {
             "it isn't in the catalog, so it needs context_window or same_as"
         } else if !marks.iter().flatten().is_sorted_by(|a, b| a < b) {
             "onset, danger_zone and context_window must be above 0 and rise in that order"

@@ -1,7 +1,9 @@
 //! A model's list prices, by the time of the call and the size of its prompt.
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
+use crate::domain::event::Usage;
 use crate::domain::units::{Timestamp, Tokens};
 
 /// Dollars for a million tokens. Where a provider has no price for its cache, it is that of `input`.
@@ -13,6 +15,51 @@ pub struct Rates {
     pub cache_read: f64,
     pub cache_write: f64,
     pub cache_write_1h: f64,
+}
+
+impl Rates {
+    pub const PER_TOKENS: f64 = 1e6;
+
+    pub fn dollars(self, usage: Usage) -> f64 {
+        let parts = [
+            (usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, self.input),
+            (usage.cache_read_tokens, self.cache_read),
+            (usage.cache_write_tokens - usage.cache_write_1h_tokens, self.cache_write),
+            (usage.cache_write_1h_tokens, self.cache_write_1h),
+            (usage.output_tokens, self.output),
+        ];
+        parts.iter().map(|(tokens, rate)| tokens.get() * rate).sum::<f64>() / Self::PER_TOKENS
+    }
+}
+
+/// A user's own rates for a model, in dollars for a million tokens.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OwnRates {
+    input: f64,
+    output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
+    cache_write_1h: Option<f64>,
+}
+
+impl OwnRates {
+    /// A cache rate that is left out keeps the proportion to `input` that it has in the `listed` prices.
+    pub fn prices(self, listed: Option<&Prices>) -> Result<Prices, &'static str> {
+        let listed = listed.map(|prices| prices.0[0].rates).filter(|rates| rates.input > 0.0);
+        let rate = |own: Option<f64>, pick: fn(Rates) -> f64| {
+            own.unwrap_or(self.input * listed.map_or(1.0, |rates| pick(rates) / rates.input))
+        };
+        let rates = Rates {
+            input: self.input,
+            output: self.output,
+            cache_read: rate(self.cache_read, |rates| rates.cache_read),
+            cache_write: rate(self.cache_write, |rates| rates.cache_write),
+            cache_write_1h: rate(self.cache_write_1h, |rates| rates.cache_write_1h),
+        };
+        let prices = vec![Rule { from: None, daily: None, above: None, rates }].try_into();
+        prices.or(Err("each of its prices must be from 0 to 1,000,000"))
+    }
 }
 
 /// Never empty. The last rule that applies wins, and the first is the default.
@@ -33,7 +80,6 @@ struct Rule {
 
 impl Prices {
     /// The rates for a call at `time`, whose whole prompt has `prompt` tokens.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no call is priced yet"))]
     pub fn rates(&self, time: Timestamp, prompt: Tokens) -> Rates {
         self.0.iter().rfind(|rule| rule.applies(time, prompt)).unwrap_or(&self.0[0]).rates
     }

@@ -26,6 +26,7 @@ pub struct Scoring {
     pub headline: Headline,
     pub advice: Advice,
     pub eviction: Eviction,
+    pub cost: Cost,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -169,6 +170,13 @@ pub struct Eviction {
     pub least_loss: f64,
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cost {
+    pub cache_seconds: u32,
+    pub least_miss_tokens: Tokens,
+}
+
 impl Scoring {
     /// Names the first setting that would make scores meaningless.
     pub fn check(&self) -> Result<(), String> {
@@ -186,6 +194,7 @@ impl Scoring {
             ("inference.used_identifiers", self.inference.used_identifiers),
             ("patterns.persistent_errors", f64::from(self.patterns.persistent_errors)),
             ("headline.length_half_tokens", self.headline.length_half_tokens.get()),
+            ("cost.least_miss_tokens", self.cost.least_miss_tokens.get()),
             ("eviction.echo", self.eviction.echo),
             ("eviction.echo_damping", self.eviction.echo_damping),
             ("eviction.least_loss", self.eviction.least_loss),

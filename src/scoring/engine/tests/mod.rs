@@ -1,6 +1,7 @@
 //! Scenarios, written as the events that users send and checked on the reports that they get.
 
 mod admission;
+mod bill;
 mod clocks;
 mod headline;
 mod inference;

@@ -1,0 +1,72 @@
+//! What the provider's cache should hold of a context, and why a call didn't find it there.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::cost::CacheMiss;
+use crate::domain::event::Usage;
+use crate::domain::units::{Timestamp, Tokens};
+use crate::scoring::settings;
+
+const HOUR_SECONDS: u32 = 3600;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct PromptCache {
+    /// What the latest call left there, and when.
+    tokens: Tokens,
+    at: Timestamp,
+    /// What this model's calls have shown. Some providers cache only what they count as written, and
+    /// others cache every prompt and count only reads.
+    counts_reads: bool,
+    counts_writes: bool,
+    /// Whether most of the latest write is kept for an hour.
+    hourly: bool,
+    /// Whether the session has gone to another model since the latest call.
+    model_changed: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Miss {
+    pub cause: CacheMiss,
+    /// What would have been read.
+    pub tokens: Tokens,
+}
+
+impl PromptCache {
+    /// Takes a call that carries the conversation, which has `size` tokens.
+    pub(super) fn call(
+        &mut self,
+        usage: Usage,
+        size: Tokens,
+        at: Timestamp,
+        rules: &settings::Cost,
+    ) -> Option<Miss> {
+        let lost = self.tokens.min(size) - usage.cache_read_tokens;
+        let lifetime = if self.hourly { HOUR_SECONDS } else { rules.cache_seconds };
+        let cause = match self.model_changed {
+            _ if at > self.at.plus_seconds(lifetime) => CacheMiss::Idle,
+            true => CacheMiss::ModelChanged,
+            false => CacheMiss::PrefixChanged,
+        };
+        if self.model_changed {
+            *self = Self::default();
+        }
+        self.counts_reads |= usage.cache_read_tokens > Tokens::ZERO;
+        if usage.cache_write_tokens > Tokens::ZERO {
+            self.counts_writes = true;
+            self.hourly = usage.cache_write_1h_tokens.times(2.0) > usage.cache_write_tokens;
+        }
+        let counted = (usage.cache_read_tokens + usage.cache_write_tokens).min(size);
+        self.tokens = if self.counts_reads && !self.counts_writes { size } else { counted };
+        self.at = at;
+        (lost >= rules.least_miss_tokens).then_some(Miss { cause, tokens: lost })
+    }
+
+    pub(super) fn change_model(&mut self) {
+        self.model_changed = true;
+    }
+
+    /// A compacted context is a new prompt, so nothing is expected of the next call.
+    pub(super) fn expect_nothing(&mut self) {
+        self.tokens = Tokens::ZERO;
+    }
+}
