@@ -15,6 +15,8 @@ use crate::formats::codec::ReceivedReport;
 use crate::observe::Snapshot;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// A migration may read every report that is kept.
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct ClickHouse {
@@ -73,7 +75,7 @@ impl ClickHouse {
     /// With a schema that is current it only reads, so it needs no right to create.
     pub async fn migrate(&self, retention: config::History) -> Result<()> {
         let Ddl { database, .. } = &self.ddl;
-        within_time(async {
+        let (ddl, found) = within(TIMEOUT, async {
             let exists = self.server.query("SELECT count() FROM system.databases WHERE name = ?");
             if exists.bind(database).fetch_one::<u64>().await? == 0 {
                 self.server.query_raw(&self.ddl.create_database()).execute().await?;
@@ -83,16 +85,17 @@ impl ClickHouse {
             if found == 0 {
                 self.client.query_raw(&ddl.create_ledger()).execute().await?;
             }
-            for version in found + 1..=Ddl::VERSION {
-                for statement in ddl.migration(version) {
-                    let done = self.client.query_raw(&statement).execute().await;
-                    done.with_context(|| format!("migration {version}"))?;
-                }
-                tracing::info!(database, version, "migrated ClickHouse");
-            }
-            self.retain(&ddl, retention).await
+            Ok((ddl, found))
         })
-        .await
+        .await?;
+        for version in found + 1..=Ddl::VERSION {
+            for statement in ddl.migration(version) {
+                let run = async { Ok(self.client.query_raw(&statement).execute().await?) };
+                within(MIGRATION_TIMEOUT, run).await.with_context(|| format!("migration {version}"))?;
+            }
+            tracing::info!(database, version, "migrated ClickHouse");
+        }
+        within(TIMEOUT, self.retain(&ddl, retention)).await
     }
 
     /// What the database allows, since an administrator may have made it with any engine.
@@ -148,7 +151,7 @@ impl ClickHouse {
                 Bound::Time(time) => query.bind(time.to_string().replace('T', " ").replace('Z', "")),
             };
         }
-        let rows = within_time(async { Ok(query.fetch_bytes("JSONEachRow")?.collect().await?) }).await?;
+        let rows = within(TIMEOUT, async { Ok(query.fetch_bytes("JSONEachRow")?.collect().await?) }).await?;
         Ok(serde_json::Deserializer::from_slice(&rows).into_iter().collect::<Result<_, _>>()?)
     }
 
@@ -180,7 +183,7 @@ impl ClickHouse {
         table: &str,
         rows: impl IntoIterator<Item = T>,
     ) -> Result<()> {
-        within_time(async {
+        within(TIMEOUT, async {
             let mut insert = self.client.insert::<T>(table).await?;
             for row in rows {
                 insert.write(&row).await?;
@@ -191,8 +194,8 @@ impl ClickHouse {
     }
 }
 
-async fn within_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(TIMEOUT, work).await.context("no answer in time")?
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(limit, work).await.context("no answer in time")?
 }
 
 #[derive(Row, Serialize)]

@@ -5,12 +5,15 @@ use crate::config;
 /// Append only: one that has been released never changes.
 const MIGRATIONS: &[&str] = &[
     include_str!("../../schemas/clickhouse/0001_history.sql"),
-    include_str!("../../schemas/clickhouse/0002_upgrade.sql"),
+    concat!(
+        include_str!("../../schemas/clickhouse/0002_upgrade.sql"),
+        include_str!("../../schemas/clickhouse/0002_usage.sql")
+    ),
 ];
 
 const REPORT_TABLES: &[&str] = &["report_log", "agent_log", "mcp_log"];
 const SUMMARY_TABLES: &[&str] =
-    &["trigger_log", "result_log", "compaction_log", "session_log", "tool_log", "stats_log"];
+    &["trigger_log", "result_log", "compaction_log", "session_log", "tool_log", "usage_log", "stats_log"];
 
 /// How the tables come to be on every replica.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -73,7 +76,7 @@ impl Ddl {
     pub(super) fn migration(&self, version: usize) -> Vec<String> {
         let statements = MIGRATIONS[version - 1].split(";\n").map(str::trim).filter(|text| !text.is_empty());
         let record = format!("INSERT INTO schema_migrations (version) SELECT {version}");
-        statements.map(|statement| self.replicated(statement)).chain([record]).collect()
+        statements.flat_map(populating).map(|statement| self.replicated(&statement)).chain([record]).collect()
     }
 
     /// Each table's TTL clause, spelled as ClickHouse prints it.
@@ -102,6 +105,13 @@ impl Ddl {
         }
         statement
     }
+}
+
+/// ClickHouse refuses `POPULATE` on a view that writes `TO` a table, so it becomes an insert of its own.
+fn populating(statement: &str) -> Vec<String> {
+    let Some((view, query)) = statement.split_once(" POPULATE AS") else { return vec![statement.into()] };
+    let table = view.rsplit(' ').next().unwrap_or_default();
+    vec![format!("{view} AS{query}"), format!("INSERT INTO {table}{query}")]
 }
 
 /// Where the name of the table or view ends, in a statement that makes, changes or drops one.

@@ -22,7 +22,10 @@ const FILE: FileKind = FileKind {
             include_str!("../../schemas/sqlite/0001_history.sql"),
             include_str!("../../schemas/sqlite/0001_mcp.sql")
         ),
-        include_str!("../../schemas/sqlite/0002_upgrade.sql"),
+        concat!(
+            include_str!("../../schemas/sqlite/0002_upgrade.sql"),
+            include_str!("../../schemas/sqlite/0002_usage.sql")
+        ),
     ],
     known_tables: &[],
     refusal: "it is another program's database; set standalone.path",
@@ -154,6 +157,8 @@ impl Database {
             ("agent_log WHERE", reports),
             ("status_log WHERE seconds = 60 AND", reports),
             ("status_log WHERE seconds = 3600 AND", summaries),
+            ("usage_log WHERE", summaries),
+            ("result_log WHERE", summaries),
             ("mcp_log WHERE", reports),
             ("stats_log WHERE", summaries),
         ] {
@@ -184,13 +189,13 @@ mod tests {
         });
         let mut database = Database::open(&home.path().join("a.db")).unwrap();
         database.commit(&[], &reports, arrival).unwrap();
-        for (days, left) in [(29, [2, 1, 2]), (31, [1, 0, 1]), (366, [0, 0, 0])] {
+        for (days, left) in [(29, [2, 1, 2, 1]), (31, [1, 0, 1, 1]), (366, [0, 0, 0, 0])] {
             database.prune(arrival.plus_seconds(days * 86_400), config.history).unwrap();
             let count = |view| {
                 let query = format!("SELECT count(*) FROM {view}");
                 database.connection.query_row(&query, [], |row| row.get::<_, i64>(0)).unwrap()
             };
-            assert_eq!(["reports", "agents", "statuses"].map(count), left, "after {days} days");
+            assert_eq!(["reports", "agents", "statuses", "sessions"].map(count), left, "after {days} days");
         }
     }
 }

@@ -1,61 +1,87 @@
-//! The ClickHouse views, and the SQL that `rotwatch schema` prints.
+//! The views of both stores, and the SQL that `rotwatch schema` prints.
 
 use serde_json::json;
 
 use crate::site::*;
 use crate::support::*;
 
-#[test]
-#[ignore = "needs servers: run scripts/test"]
-fn the_views_answer_their_questions_even_after_reports_are_stored_twice() {
-    let deployment = Deployment::new();
-    let site = Site::on_clickhouse(&deployment);
-    let mut events = lines(&[json!({
-        "type": "llm_call", "agent_id": "told", "model": "o4-mini", "input_tokens": 199_000, "timestamp": 1_772_355_000,
-    })]);
-    let advice = replay(&events)[0]["recommendations"][0]["id"].take();
-    events += &lines(&[
-        json!({
-            "type": "recommendation_result", "agent_id": "told", "recommendation_id": advice, "result": "applied",
-            "timestamp": 1_772_355_002,
-        }),
+/// `told` fails to take its advice, is told again, and takes it.
+fn told_twice() -> String {
+    let call = |at: u32| json!({"type": "llm_call", "agent_id": "told", "model": "o4-mini", "input_tokens": 199_000, "timestamp": at});
+    let advice = replay(&lines(&[call(1_772_355_000)]))[0]["recommendations"][0]["id"].take();
+    let result = |result: &str, at: u32| json!({"type": "recommendation_result", "agent_id": "told", "recommendation_id": advice, "result": result, "timestamp": at});
+    lines(&[
+        call(1_772_355_000),
+        result("failed", 1_772_355_001),
+        result("applied", 1_772_355_002),
         json!({"type": "compacted", "agent_id": "told", "tokens_after": 9000, "timestamp": 1_772_355_003}),
-    ]);
-    site.fill(&(events + &fleet()));
+    ])
+}
 
-    let questions: [(&str, &[&str]); 6] = [
+#[track_caller]
+fn assert_the_views_answer(site: &Site) {
+    let questions: [(&str, &[&str]); 8] = [
         (
-            "SELECT session_id, status, tokens, closed FROM agents WHERE agent_id = 'veteran' ORDER BY 1",
-            &["new\thealthy\t1000\tfalse", "old\thealthy\t20000\ttrue"],
+            "SELECT session_id, status, tokens, closed + 0 FROM agents WHERE agent_id = 'veteran' ORDER BY 1",
+            &["new\thealthy\t1000\t0", "old\thealthy\t20000\t1"],
         ),
         (
             "SELECT model, sum(sessions), sum(healthy), sum(warning), sum(critical) FROM model_health GROUP BY 1 ORDER BY 1",
             &["claude-sonnet-4\t1\t0\t1\t0", "gpt-4o\t3\t1\t0\t2", "o3\t2\t2\t0\t0", "o4-mini\t1\t0\t0\t1"],
         ),
         (
-            "SELECT model, contexts, p10_tokens, p90_tokens FROM unhealthy_sizes ORDER BY 1",
-            &["claude-sonnet-4\t1\t155000\t155000", "gpt-4o\t2\t74000\t126000", "o4-mini\t1\t199000\t199000"],
+            "SELECT model, contexts, p10_tokens, median_tokens, p90_tokens FROM unhealthy_sizes ORDER BY 1",
+            &[
+                "claude-sonnet-4\t1\t155000\t155000\t155000",
+                "gpt-4o\t2\t74000\t74000\t126000",
+                "o4-mini\t1\t199000\t199000\t199000",
+            ],
         ),
+        // A recommendation has one row however many results it gets, and the last result stands.
         (
             "SELECT agent_id, attempts, result, score_after > 90, delay_seconds, tokens_freed, actual_gain > 50 \
              FROM trigger_effects WHERE compacted ORDER BY 1",
-            &["told\t1\tapplied\t1\t3\t190000\t1", "veteran\t1\t\t\\N\t1\t106000\t1"],
+            &["told\t2\tapplied\t1\t2\t190000\t1", "veteran\t1\t\t\\N\t1\t106000\t1"],
         ),
+        ("SELECT count(*) FROM reports WHERE agent_id = 'told' AND report LIKE '%\"result\":{%'", &["2"]),
         (
-            "SELECT team, version, agent_name, tool, sessions, peak_tokens FROM tool_usage",
-            &["search\t2\tCoder\tfetch_logs\t1\t144000"],
+            "SELECT day, team, version, agent_name, tool, sessions, peak_tokens FROM tool_usage",
+            &["2026-03-01\tsearch\t2\tCoder\tfetch_logs\t1\t144000"],
         ),
         ("SELECT agent_id, outcome, llm_calls FROM closed_sessions", &["veteran\tsuccess\t1"]),
+        (
+            "SELECT session_id, closed + 0, outcome, llm_calls, peak_tokens, compactions FROM sessions \
+             WHERE agent_name = 'Coder' ORDER BY 1",
+            &["new\t0\t\t1\t1000\t0", "old\t1\tsuccess\t1\t126000\t1", "s1\t0\t\t6\t122000\t0"],
+        ),
     ];
-    for repeat in [true, false] {
-        for (question, answer) in questions {
-            assert_eq!(deployment.sql(question), answer, "{question}");
-        }
-        if repeat {
-            deployment.sql("SYSTEM STOP MERGES agent_log");
-            deployment.sql("INSERT INTO report_log SELECT * FROM report_log WHERE sequence < 3");
-        }
+    for (question, answer) in questions {
+        assert_eq!(site.sql(question), answer, "{question}");
     }
+}
+
+#[test]
+fn sqlites_views_answer_their_questions_even_after_pruned_reports_come_again() {
+    let site = Site::on_sqlite();
+    site.fill(&(told_twice() + &fleet()));
+    assert_the_views_answer(&site);
+    site.sql(
+        "INSERT INTO report_log SELECT NULL, recorded_at, timestamp, report_id || 'again', agent_id, session_id, \
+         triggers, compacted, closed, report FROM report_log WHERE agent_id = 'hoarder'",
+    );
+    assert_eq!(site.sql("SELECT sum(llm_calls) FROM usage WHERE agent_id = 'hoarder'"), ["6"]);
+}
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn clickhouses_views_answer_their_questions_even_after_reports_are_stored_twice() {
+    let site = Site::on_clickhouse(&Deployment::new());
+    site.fill(&(told_twice() + &fleet()));
+    assert_the_views_answer(&site);
+    site.sql("SYSTEM STOP MERGES agent_log");
+    site.sql("SYSTEM STOP MERGES usage_log");
+    site.sql("INSERT INTO report_log SELECT * FROM report_log WHERE sequence < 3");
+    assert_the_views_answer(&site);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::Once;
 
 use reqwest::blocking::Client;
+use rusqlite::types::Value as SqlValue;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -18,7 +19,9 @@ pub const ODD_ID: &str = "<img src=x>'; -- \\ \"? #%2F/é\u{1b}[0m";
 pub struct Site {
     /// Takes the events. Any other is a replica that only answers.
     daemons: Vec<Daemon>,
-    _home: TempDir,
+    home: TempDir,
+    /// None on SQLite.
+    deployment: Option<Deployment>,
 }
 
 impl Site {
@@ -30,7 +33,7 @@ impl Site {
         let serve = || deployment.rotwatch("serve");
         let site = Self::start(vec![serve(), with_args(serve(), &["--roles", "api"])]);
         eventually("the tables", || (site.get("/v1/stats", &[]).0 == 200).then_some(()));
-        site
+        Self { deployment: Some(deployment.clone()), ..site }
     }
 
     fn start(commands: Vec<Command>) -> Self {
@@ -41,7 +44,7 @@ impl Site {
                 .env("ROTWATCH_HTTP__INGEST_TOKEN", INGEST_TOKEN);
             Daemon::spawn(command.current_dir(&home)).ready()
         };
-        Self { daemons: commands.into_iter().map(spawn).collect(), _home: home }
+        Self { daemons: commands.into_iter().map(spawn).collect(), home, deployment: None }
     }
 
     pub fn writer(&self) -> &Daemon {
@@ -63,6 +66,14 @@ impl Site {
         let (status, answer) = self.get(path, query);
         assert_eq!(status, 200, "{path} {query:?}: {answer}");
         answer
+    }
+
+    /// A query's rows from either store, as ClickHouse prints them.
+    pub fn sql(&self, query: &str) -> Vec<String> {
+        match &self.deployment {
+            Some(deployment) => deployment.sql(query),
+            None => sqlite_rows(&self.home.path().join("rotwatch.db"), query),
+        }
     }
 
     /// Sends `events`, and returns their reports once the store has them all.
@@ -96,6 +107,20 @@ impl Site {
         ]);
         run(&mut command, "").ok();
     }
+}
+
+pub fn sqlite_rows(file: &Path, query: &str) -> Vec<String> {
+    let file = rusqlite::Connection::open(file).unwrap();
+    let mut rows = file.prepare(query).unwrap();
+    let columns = rows.column_count();
+    let spelled = |value| match value {
+        SqlValue::Integer(number) => number.to_string(),
+        SqlValue::Real(number) => number.to_string(),
+        SqlValue::Text(text) => text,
+        _ => "\\N".into(),
+    };
+    let line = |row: &rusqlite::Row| (0..columns).map(|at| row.get(at).map(spelled)).collect();
+    rows.query_map([], line).unwrap().map(|cells: Result<Vec<_>, _>| cells.unwrap().join("\t")).collect()
 }
 
 pub fn with_args(mut command: Command, arguments: &[&str]) -> Command {

@@ -11,9 +11,15 @@ use base64::engine::general_purpose::STANDARD;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
+use crate::site::sqlite_rows;
 use crate::support::*;
 
 const REPORTS_STORED: usize = 4;
+/// The release stored no cost, so its one call is counted, on its own day, and has no price.
+const RELEASED_USAGE: (&str, [&str; 1]) = (
+    "SELECT day, sum(llm_calls), sum(unpriced_calls), sum(cost_usd) FROM usage WHERE agent_id = 'coder-7' GROUP BY day",
+    ["2026-03-01\t1\t1\t\\N"],
+);
 
 fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name)
@@ -59,6 +65,7 @@ fn the_sqlite_file_of_version_1_opens_whole() {
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join("rotwatch.db"), unzipped("v1/rotwatch.db.gz")).unwrap();
     let daemon = ageless(rotwatch().arg("serve").current_dir(&home));
+    assert_eq!(sqlite_rows(&home.path().join("rotwatch.db"), RELEASED_USAGE.0), RELEASED_USAGE.1);
     carry_on(&daemon);
     let reports = daemon.get("/v1/reports").1["reports"].take();
     assert_eq!(reports.as_array().unwrap().len(), REPORTS_STORED + 1);
@@ -146,4 +153,11 @@ fn the_clickhouse_database_of_version_1_opens_whole() {
     );
     assert_eq!(deployment.await_history(REPORTS_STORED + 1).len(), REPORTS_STORED + 1);
     assert_eq!(deployment.sql("SELECT signal FROM triggers ORDER BY timestamp"), ["clash", "poisoning"]);
+    assert_eq!(deployment.sql(RELEASED_USAGE.0), RELEASED_USAGE.1);
+
+    // As when its reports had run out before the upgrade.
+    let older = ["SELECT sum(sessions) FROM model_health", "SELECT tool, peak_tokens FROM tool_usage"];
+    let before = older.map(|query| deployment.sql(query));
+    deployment.sql("DELETE FROM usage_log WHERE agent_id != 'new'");
+    assert_eq!(older.map(|query| deployment.sql(query)), before);
 }
