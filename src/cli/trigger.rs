@@ -1,7 +1,8 @@
+use std::collections::HashMap;
 use std::io::{Write, stdout};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Context as _, Result, ensure};
 use tokio::runtime::{Handle, Runtime};
@@ -20,14 +21,14 @@ use crate::kafka::registry::Registry;
 use crate::observe::Stats;
 use crate::observe::clock;
 use crate::runtime::daemon::{retry_until_ready, stop_on_signals};
+use crate::runtime::reload::Reloader;
 use crate::runtime::trigger::source::{Daemon, ReportSource, Topics};
 use crate::runtime::trigger::{
-    DeliveryRules, Dispatcher, Endpoint, Metrics, Notice, Notifier, Poster, Scheduler, Store,
+    DeliveryRules, Dispatcher, Endpoint, Metrics, Notice, Poster, Routes, Scheduler, Store,
 };
-use crate::scoring::policy::Scope;
 
 /// Call a webhook or a command for each trigger, and send back the result
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(after_help = "Examples:
   rotwatch trigger --dry-run
   rotwatch trigger --action compact_context -- ./compact.sh
@@ -86,20 +87,16 @@ impl Trigger {
     }
 
     fn deliver(&self, config: &Config, format: Format, runtime: &Handle) -> Result<()> {
-        let (routes, endpoints) = self.routes(config)?.into_iter().unzip();
+        let reloader = runtime.block_on(async { Reloader::new(config) })?;
+        let routes = self.routes(config)?;
         let file = self.db.clone().unwrap_or_else(|| format!("rotwatch-trigger-{}.db", self.name).into());
         let store = Store::open(Some(&*file).filter(|_| !self.dry_run))?;
         let (memory, cursor) = store.load().with_context(|| format!("can't read {}", file.display()))?;
         let (stats, stop) = (Stats::new(), CancellationToken::new());
         runtime.block_on(async { stop_on_signals(&stop) })?;
-        let (mut notifiers, mut posters) = (Vec::new(), Vec::new());
-        for (number, route) in (1..).zip(&config.trigger.notify) {
-            let poster = Poster::new(&route.slack.0, config.trigger.timeout());
-            posters.push(poster.with_context(|| format!("bad trigger.notify number {number}"))?.into());
-            let mut notifier = Notifier::new(route.clone());
-            store.restore(&mut notifier).with_context(|| format!("can't read {}", file.display()))?;
-            notifiers.push(notifier);
-        }
+        let ((reloaded, reloads), flags) = (mpsc::channel(), self.clone());
+        let reroute = move |config: &Config| flags.routes(config).map(|routes| _ = reloaded.send(routes));
+        runtime.block_on(async { reloader.start(&stats, reroute) });
 
         // Triggers from before this have expired.
         let since = clock::now().minus_seconds(config.scoring.triggers.expiry_seconds);
@@ -134,40 +131,35 @@ impl Trigger {
                 runtime.clone(),
             )?),
         };
-        let rules = DeliveryRules {
-            actions: self.action.clone(),
-            min_priority: self.min_priority,
-            routes,
-            max_per_minute: self.max_per_minute.unwrap_or(config.trigger.max_per_minute).get() as usize,
-            tries: config.trigger.tries.map(NonZeroU32::get),
-            max_clock_lag_seconds: config.trigger.max_clock_lag_seconds,
-        };
-        tracing::info!(dry_run = self.dry_run, max_per_minute = rules.max_per_minute, "reading reports");
-        let dispatcher = Dispatcher {
-            scheduler: Scheduler::new(rules, memory),
+        tracing::info!(
+            dry_run = self.dry_run,
+            max_per_minute = routes.rules.max_per_minute,
+            "reading reports"
+        );
+        let mut dispatcher = Dispatcher {
+            scheduler: Scheduler::new(routes.rules.clone(), memory),
             store,
             source,
-            endpoints,
-            notifiers,
-            posters,
+            endpoints: Vec::new(),
+            notifiers: Vec::new(),
+            posters: HashMap::new(),
+            reloads,
             metrics,
             pause_file: self.pause_file.clone(),
             dry_run: self.dry_run,
             calls: stats.heartbeat("calls", true),
             results: stats.heartbeat("results", true),
         };
+        dispatcher.set_routes(routes)?;
         dispatcher.run(runtime, &stop, |notice| Ok(writeln!(stdout(), "{}", line(notice, format))?))
     }
 
     /// The configured routes, then the command line's for all the rest.
-    fn routes(&self, config: &Config) -> Result<Vec<(Scope, Arc<Endpoint>)>> {
+    fn routes(&self, config: &Config) -> Result<Routes> {
         let open = |route: &Route| {
             // A dry run checks the settings too.
             let endpoint = Endpoint::new(route, &config.trigger)?;
-            anyhow::Ok((
-                route.scope.clone(),
-                Arc::new(if self.dry_run { Endpoint::Nowhere } else { endpoint }),
-            ))
+            anyhow::Ok((route.into(), Arc::new(if self.dry_run { Endpoint::Nowhere } else { endpoint })))
         };
         let mut routes = Vec::new();
         for (number, route) in (1..).zip(&config.trigger.route) {
@@ -185,9 +177,26 @@ impl Trigger {
                 self.dry_run,
                 "nothing to call: give --webhook URL, -- COMMAND, a [[trigger.route]], a [[trigger.notify]] or --dry-run"
             );
-            routes.push((Scope::default(), Arc::new(Endpoint::Nowhere)));
+            routes.push(((&Route::default()).into(), Arc::new(Endpoint::Nowhere)));
         }
-        Ok(routes)
+        let mut notify = Vec::new();
+        for (number, route) in (1..).zip(&config.trigger.notify) {
+            let poster = Poster::new(&route.slack.0, config.trigger.timeout());
+            notify.push((
+                route.clone(),
+                poster.with_context(|| format!("bad trigger.notify number {number}"))?.into(),
+            ));
+        }
+        let (routes, endpoints) = routes.into_iter().unzip();
+        let rules = DeliveryRules {
+            actions: self.action.clone(),
+            min_priority: self.min_priority,
+            routes,
+            max_per_minute: self.max_per_minute.unwrap_or(config.trigger.max_per_minute).get() as usize,
+            tries: config.trigger.tries.map(NonZeroU32::get),
+            max_clock_lag_seconds: config.trigger.max_clock_lag_seconds,
+        };
+        Ok(Routes { rules, endpoints, notify })
     }
 
     /// A dry run must take no partition from anyone, and move no one's offsets.

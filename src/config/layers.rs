@@ -1,7 +1,9 @@
 //! Gathers the defaults, a file and the environment, with the values that they keep in other files.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use figment::Figment;
@@ -15,23 +17,37 @@ use crate::scoring::settings::document::{defaults, describe, parse};
 
 const PREFIX: &str = "ROTWATCH_";
 
+#[derive(Clone, Default)]
 pub struct Layers {
     merged: Figment,
     /// The file that gave a key its text. Each entry of a list has the same key, so both are needed.
     files: BTreeMap<(Key, String), String>,
+    /// The settings file and its text.
+    pub(super) file: Option<(PathBuf, String)>,
+    pub(super) variables: Vec<(String, String)>,
+}
+
+impl fmt::Debug for Layers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(may be secret)")
+    }
 }
 
 impl Layers {
     pub(super) fn new() -> Self {
-        Self { merged: defaults(), files: BTreeMap::new() }
+        Self { merged: defaults(), ..Self::default() }
     }
 
     pub fn read(file: Option<&Path>, variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
-        let mut layers = Self::new();
-        if let Some(path) = file {
-            let name = path.display().to_string();
-            let text = read_text(path).with_context(|| format!("can't read {name}"))?;
-            layers = layers.add_text(&name, &text)?;
+        let read = |path: &Path| read_text(path).with_context(|| format!("can't read {}", path.display()));
+        let file = file.map(|path| read(path).map(|text| (path.to_owned(), text))).transpose()?;
+        Self::of(file, variables.into_iter().filter(|(name, _)| name.starts_with(PREFIX)).collect())
+    }
+
+    pub(super) fn of(file: Option<(PathBuf, String)>, variables: Vec<(String, String)>) -> Result<Self> {
+        let mut layers = Self { file: file.clone(), variables: variables.clone(), ..Self::new() };
+        if let Some((path, text)) = file {
+            layers = layers.add_text(&path.display().to_string(), &text)?;
         }
         let mut setters = BTreeMap::new();
         for (name, text) in variables {
@@ -48,7 +64,7 @@ impl Layers {
     pub fn config(&self) -> Result<Config> {
         let config: Config = self.merged.extract_lossy().map_err(describe)?;
         config.check()?;
-        Ok(config)
+        Ok(Config { layers: Arc::new(self.clone()), ..config })
     }
 
     /// Holds the secrets.

@@ -3,12 +3,14 @@
 mod keys;
 mod layers;
 mod oauth;
+mod reload;
 mod shown;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use schemars::JsonSchema;
@@ -16,6 +18,7 @@ use serde::Deserialize;
 
 pub use layers::Layers;
 pub use oauth::OAuth;
+pub use reload::Reloaded;
 pub use shown::without_credentials;
 
 use crate::domain::report::Priority;
@@ -47,6 +50,9 @@ pub struct Config {
     #[serde(default)]
     pub policy: Vec<Policy>,
     pub scoring: Scoring,
+    /// What all this was read from.
+    #[serde(skip)]
+    layers: Arc<Layers>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -6,6 +6,7 @@ pub mod embeddings;
 pub mod follow;
 pub mod history;
 mod memory;
+pub mod reload;
 pub mod sent_log;
 pub mod standalone;
 pub mod trigger;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
+use super::rules::ReceiverId;
 use crate::domain::event::{Body, Event, Verdict};
 use crate::domain::report::{Action, Priority, Signal};
 use crate::domain::string_enum;
@@ -26,12 +27,17 @@ pub struct Delivery {
     pub tries: u32,
     /// A try may have been acted on, though no answer said so.
     pub doubtful: bool,
+    /// Where the latest try went.
+    #[serde(default)]
+    pub receiver: Option<ReceiverId>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Call {
     pub session: String,
+    /// Its place among the routes as they were when it began.
     pub route: usize,
+    pub receiver: ReceiverId,
     pub began: Timestamp,
     /// The same for every try of one attempt.
     pub key: String,
@@ -95,7 +101,16 @@ impl Delivery {
     pub fn new(report: ReceivedReport, deadline: Timestamp) -> Self {
         let lifetime_ms = report.recommendations[0].expires_at.0 - report.timestamp.0;
         let not_before = Timestamp::default();
-        Self { report, deadline, lifetime_ms, not_before, holds: true, tries: 0, doubtful: false }
+        Self {
+            report,
+            deadline,
+            lifetime_ms,
+            not_before,
+            holds: true,
+            tries: 0,
+            doubtful: false,
+            receiver: None,
+        }
     }
 
     pub fn advice(&self) -> &Advice {
@@ -161,10 +176,11 @@ impl Delivery {
         format!("{}-{}", self.advice().id.replace(|letter| !plain(letter), "_"), self.advice().attempt)
     }
 
-    pub fn call(&self, session: &str, route: usize, began: Timestamp) -> Call {
+    pub fn call(&self, session: &str, route: usize, receiver: ReceiverId, began: Timestamp) -> Call {
         Call {
             session: session.to_owned(),
             route,
+            receiver,
             began,
             key: self.key(),
             body: self.report.json().to_owned(),

@@ -1,11 +1,12 @@
 //! From report to agent: reads triggers, calls a webhook or a command, and says what came of it.
 //!
-//! A call is on disk before it is made, so a crash can lose one but never repeat one.
+//! A call is on disk before it is made, so a crash never repeats one. The next start reports it as unknown.
 
 mod delivery;
 mod metrics;
 mod notify;
 mod program;
+mod routes;
 mod rules;
 mod scheduler;
 pub mod source;
@@ -14,61 +15,33 @@ mod store;
 mod tests;
 mod webhook;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub use delivery::Notice;
 pub use metrics::Metrics;
-pub use notify::Notifier;
+pub use routes::{Endpoint, Routes};
 pub use rules::DeliveryRules;
 pub use scheduler::Scheduler;
 pub use store::Store;
 pub use webhook::Poster;
 
-use crate::config;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::ReceivedReport;
 use crate::observe::clock;
 use crate::observe::{Condition, Heartbeat};
-use delivery::{Call, DeliveryStatus, Outcome, Receipt};
-use program::Program;
+use delivery::{DeliveryStatus, Outcome, Receipt};
+use notify::Notifier;
 use source::ReportSource;
-use webhook::Webhook;
 
 const RESULTS_AT_ONCE: usize = 1000;
 const RESEND_AFTER: Duration = Duration::from_secs(5);
-
-pub enum Endpoint {
-    Webhook(Webhook),
-    Program(Program),
-    /// For a dry run that names none.
-    Nowhere,
-}
-
-impl Endpoint {
-    pub fn new(route: &config::Route, settings: &config::Trigger) -> Result<Self> {
-        let timeout = settings.timeout();
-        let secret = route.secret.as_ref().or(settings.secret.as_ref());
-        match (&route.webhook, &route.command) {
-            (Some(url), None) => Webhook::new(&url.0, secret, timeout).map(Self::Webhook),
-            (None, Some(words)) => Program::new(words, timeout).map(Self::Program),
-            _ => bail!("give either a webhook or a command"),
-        }
-    }
-
-    async fn call(&self, call: &Call) -> Outcome {
-        match self {
-            Self::Webhook(webhook) => webhook.call(call).await,
-            Self::Program(program) => program.call(call).await,
-            Self::Nowhere => Ok(()),
-        }
-    }
-}
 
 pub struct Dispatcher {
     pub scheduler: Scheduler,
@@ -77,8 +50,10 @@ pub struct Dispatcher {
     /// One for each of the scheduler's routes.
     pub endpoints: Vec<Arc<Endpoint>>,
     pub notifiers: Vec<Notifier>,
-    /// One for each notifier.
-    pub posters: Vec<Arc<Poster>>,
+    /// By the name of their notifier.
+    pub posters: HashMap<String, Arc<Poster>>,
+    /// The routes of settings that have been reloaded.
+    pub reloads: mpsc::Receiver<Routes>,
     pub metrics: Metrics,
     pub pause_file: PathBuf,
     pub dry_run: bool,
@@ -88,6 +63,24 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
+    /// Calls under way end where they began, and a message that is queued still goes to its own chat.
+    pub fn set_routes(&mut self, Routes { rules, endpoints, notify }: Routes) -> Result<()> {
+        (self.scheduler.rules, self.endpoints) = (rules, endpoints);
+        let mut earlier = std::mem::take(&mut self.notifiers);
+        for (route, poster) in notify {
+            let mut notifier = Notifier::new(route);
+            match earlier.iter().position(|known| known.name() == notifier.name()) {
+                Some(at) => notifier = earlier.remove(at).with_route_of(notifier),
+                None => self.store.restore(&mut notifier).context("can't read the --db file")?,
+            }
+            self.posters.insert(notifier.name(), poster);
+            self.notifiers.push(notifier);
+        }
+        earlier.iter_mut().for_each(|notifier| notifier.is_removed = true);
+        self.notifiers.extend(earlier.into_iter().filter(Notifier::has_work));
+        Ok(())
+    }
+
     /// Blocks until it is stopped and the calls under way have ended.
     pub fn run(
         mut self,
@@ -98,11 +91,16 @@ impl Dispatcher {
         let (finished, outcomes) = mpsc::channel();
         let (posted, posts) = mpsc::channel();
         let mut resend_at = Instant::now();
+        // Calls that a crash cut short are shown before the file forgets them, in case of another.
+        self.show_notices(&mut show)?;
         loop {
             let reports = self.source.gather()?;
+            if let Some(routes) = self.reloads.try_iter().last() {
+                self.set_routes(routes)?;
+            }
             let now = clock::now();
             reports.iter().for_each(|(arrival, report)| self.read(report, *arrival, now));
-            posts.try_iter().for_each(|(route, outcome)| self.finish_post(route, &outcome, now));
+            posts.try_iter().for_each(|(name, outcome): (String, _)| self.finish_post(&name, &outcome, now));
             outcomes.try_iter().for_each(|(call, outcome)| self.scheduler.finish(&call, outcome, now));
             self.scheduler.tidy(now);
             // Nothing that may block comes between storing a call and making it.
@@ -127,13 +125,7 @@ impl Dispatcher {
                 self.start_posts(runtime, &posted);
             }
             self.metrics.waiting.set(self.scheduler.waiting() as i64);
-            for mut notice in self.scheduler.notices.drain(..) {
-                if self.dry_run && notice.outcome == DeliveryStatus::Applied {
-                    notice.outcome = DeliveryStatus::DryRun;
-                }
-                self.metrics.outcomes.get_or_create(&[("outcome", notice.outcome.as_str())]).inc();
-                show(&notice)?;
-            }
+            self.show_notices(&mut show)?;
             if Instant::now() >= resend_at && !self.send_results() {
                 resend_at = Instant::now() + RESEND_AFTER;
             }
@@ -145,6 +137,17 @@ impl Dispatcher {
         }
     }
 
+    fn show_notices(&mut self, show: &mut impl FnMut(&Notice) -> Result<()>) -> Result<()> {
+        for mut notice in self.scheduler.notices.drain(..) {
+            if self.dry_run && notice.outcome == DeliveryStatus::Applied {
+                notice.outcome = DeliveryStatus::DryRun;
+            }
+            self.metrics.outcomes.get_or_create(&[("outcome", notice.outcome.as_str())]).inc();
+            show(&notice)?;
+        }
+        Ok(())
+    }
+
     fn read(&mut self, report: &ReceivedReport, arrival: Timestamp, now: Timestamp) {
         self.scheduler.read(report, arrival, now);
         for (_, advice) in report.triggers() {
@@ -154,7 +157,7 @@ impl Dispatcher {
         }
     }
 
-    fn start_posts(&mut self, runtime: &Handle, posted: &mpsc::Sender<(usize, Outcome)>) {
+    fn start_posts(&mut self, runtime: &Handle, posted: &mpsc::Sender<(String, Outcome)>) {
         for (route, notifier) in self.notifiers.iter_mut().enumerate() {
             let Some(body) = notifier.start(clock::now()) else { continue };
             if self.dry_run {
@@ -162,12 +165,15 @@ impl Dispatcher {
                 notifier.finish(&Ok(()), clock::now());
                 continue;
             }
-            let (poster, posted) = (Arc::clone(&self.posters[route]), posted.clone());
-            runtime.spawn(async move { _ = posted.send((route, poster.post(body).await)) });
+            let name = notifier.name();
+            let (poster, posted) = (Arc::clone(&self.posters[&name]), posted.clone());
+            runtime.spawn(async move { _ = posted.send((name, poster.post(body).await)) });
         }
     }
 
-    fn finish_post(&mut self, route: usize, outcome: &Outcome, now: Timestamp) {
+    fn finish_post(&mut self, name: &str, outcome: &Outcome, now: Timestamp) {
+        let is_its = |notifier: &Notifier| notifier.is_posting && notifier.name() == name;
+        let Some(route) = self.notifiers.iter().position(is_its) else { return };
         self.notifiers[route].finish(outcome, now);
         let word = if outcome.is_ok() { "sent" } else { "failed" };
         self.metrics.notifications.get_or_create(&[("outcome", word)]).inc();

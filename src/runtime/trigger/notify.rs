@@ -24,6 +24,8 @@ pub struct Notifier {
     /// The queue is yet to be stored.
     pub changed: bool,
     pub is_posting: bool,
+    /// Its route has left the settings, so it only posts what it has.
+    pub is_removed: bool,
     not_before: Timestamp,
 }
 
@@ -50,8 +52,17 @@ impl Notifier {
             queue: Queue::default(),
             changed: false,
             is_posting: false,
+            is_removed: false,
             not_before: Timestamp::default(),
         }
+    }
+
+    pub fn with_route_of(self, newer: Self) -> Self {
+        Self { route: newer.route, is_removed: false, ..self }
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.changed || self.queue.gathering.is_some() || self.queue.posting.is_some()
     }
 
     /// What its queue is stored under, so that reordering the routes sends nothing astray.
@@ -62,7 +73,8 @@ impl Notifier {
 
     /// `advice` is a trigger of `report` that hasn't expired.
     pub fn read(&mut self, report: &ReceivedReport, advice: &Advice, now: Timestamp) {
-        if priority(advice) < self.route.min_priority || !covers(&self.route.scope, report) {
+        if self.is_removed || priority(advice) < self.route.min_priority || !covers(&self.route.scope, report)
+        {
             return;
         }
         let burst = self.queue.gathering.get_or_insert(Burst { began: now, triggers: 0, lines: Vec::new() });

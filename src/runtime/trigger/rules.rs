@@ -1,21 +1,39 @@
 //! Which triggers are wanted, where they go, and for how long they are good.
 
 use super::delivery::priority;
+use crate::config;
 use crate::domain::report::{Action, Priority};
-use crate::domain::units::Timestamp;
+use crate::domain::units::{Timestamp, hash};
 use crate::formats::codec::{Advice, ReceivedReport};
 use crate::scoring::policy::Scope;
 
+#[derive(Clone)]
 pub struct DeliveryRules {
     /// Empty for all.
     pub actions: Vec<Action>,
     pub min_priority: Priority,
-    /// What each endpoint takes. The first that fits gets the call.
-    pub routes: Vec<Scope>,
+    /// The first that fits gets the call.
+    pub routes: Vec<Route>,
     pub max_per_minute: usize,
     /// With none, a call is tried for as long as its advice holds.
     pub tries: Option<u32>,
     pub max_clock_lag_seconds: u32,
+}
+
+/// Stands for a webhook's URL or a command's words, wherever its route is in the list.
+pub type ReceiverId = u64;
+
+#[derive(Clone, Default)]
+pub struct Route {
+    pub scope: Scope,
+    pub receiver: ReceiverId,
+}
+
+impl From<&config::Route> for Route {
+    fn from(route: &config::Route) -> Self {
+        let words = route.webhook.iter().map(|url| &url.0).chain(route.command.iter().flatten());
+        Self { scope: route.scope.clone(), receiver: hash(&Vec::from_iter(words.cloned()).join("\0")) }
+    }
 }
 
 impl DeliveryRules {
@@ -27,7 +45,11 @@ impl DeliveryRules {
     }
 
     pub(super) fn route(&self, report: &ReceivedReport) -> Option<usize> {
-        self.routes.iter().position(|scope| covers(scope, report))
+        self.routes.iter().position(|route| covers(&route.scope, report))
+    }
+
+    pub(super) fn receiver(&self, report: &ReceivedReport) -> Option<ReceiverId> {
+        Some(self.routes[self.route(report)?].receiver)
     }
 
     /// When `advice` expires on our clock. `expires_at` is on the agent's, so the advice's life is

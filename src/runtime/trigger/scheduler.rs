@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::delivery::{Call, Delivery, DeliveryStatus, Notice, Outcome, Receipt, priority};
-use super::rules::DeliveryRules;
+use super::rules::{DeliveryRules, ReceiverId};
 use crate::domain::event::Verdict;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{Advice, ReceivedReport};
@@ -59,21 +59,20 @@ pub struct Scheduler {
     /// Sessions to be stored. That must happen before any call that `start` gave is made.
     pub changed: BTreeSet<String>,
     pub notices: Vec<Notice>,
-    /// Calls under way, by route.
-    busy: Vec<usize>,
-    /// The route and start of each call that counts against the cap and has had no answer.
-    unanswered: Vec<(usize, Timestamp)>,
+    /// The receiver of each call under way.
+    busy: Vec<ReceiverId>,
+    /// The receiver and start of each call that counts against the cap and has had no answer.
+    unanswered: Vec<(ReceiverId, Timestamp)>,
 }
 
 impl Scheduler {
     pub fn new(rules: DeliveryRules, memory: Memory) -> Self {
-        let busy = vec![0; rules.routes.len()];
         let mut scheduler = Self {
             rules,
             memory,
             changed: BTreeSet::new(),
             notices: Vec::new(),
-            busy,
+            busy: Vec::new(),
             unanswered: Vec::new(),
         };
         for (name, session) in &mut scheduler.memory.sessions {
@@ -86,6 +85,9 @@ impl Scheduler {
             // was already being repeated under its key can be repeated once more with no new risk.
             if delivery.doubtful {
                 session.waiting.push(delivery);
+            } else {
+                session.doubt_claim(&delivery);
+                session.fail(&delivery);
             }
         }
         scheduler
@@ -144,6 +146,16 @@ impl Scheduler {
         self.memory.sessions.retain(|name, session| {
             let waiting = session.waiting.len();
             session.expire(now, &mut self.notices);
+            // Another receiver wouldn't know the key, and so couldn't tell a repeat.
+            let is_rerouted = |delivery: &mut Delivery| {
+                delivery.doubtful
+                    && delivery.receiver.is_some_and(|was| self.rules.receiver(&delivery.report) != Some(was))
+            };
+            for delivery in Vec::from_iter(session.waiting.extract_if(.., is_rerouted)) {
+                session.fail(&delivery);
+                let why = "its route changed after a try that got no answer";
+                self.notices.push(delivery.notice(DeliveryStatus::Unknown, why));
+            }
             let unrouted = |delivery: &Delivery| self.rules.route(&delivery.report).is_none();
             session.skip(unrouted, "no route matches", &mut self.notices);
             if let Some(claim) = session.claim.clone().filter(|_| session.calling.is_none()) {
@@ -176,7 +188,7 @@ impl Scheduler {
     }
 
     pub fn is_calling(&self) -> bool {
-        self.busy.iter().any(|calls| *calls > 0)
+        !self.busy.is_empty()
     }
 
     /// The calls to make now, most urgent first. Ask only once every report so far has been read.
@@ -190,28 +202,29 @@ impl Scheduler {
         for (name, session, position) in due {
             let delivery = &session.waiting[position];
             let Some(route) = self.rules.route(&delivery.report) else { continue };
+            let receiver = self.rules.routes[route].receiver;
             // A try that follows one with no answer has been counted already.
             let counts = !delivery.doubtful;
             // A route that hangs may take only its share of the cap.
             let (cap, routes) = (self.rules.max_per_minute, self.rules.routes.len());
-            let unanswered = || self.unanswered.iter().filter(|call| call.0 == route).count();
+            let unanswered = || self.unanswered.iter().filter(|call| call.0 == receiver).count();
             let is_full = || self.memory.calls.len() >= cap || unanswered() >= (cap / routes).max(1);
             let capped = counts && !delivery.overrides_cap(now) && is_full();
-            if capped || self.busy[route] >= CALLS_AT_ONCE {
+            if capped || self.busy.iter().filter(|busy| **busy == receiver).count() >= CALLS_AT_ONCE {
                 continue;
             }
             let mut delivery = session.waiting.remove(position);
-            delivery.tries += 1;
+            (delivery.tries, delivery.receiver) = (delivery.tries + 1, Some(receiver));
             if delivery.compacts() {
                 let (advice, until) = (delivery.advice(), Timestamp(now.0 + delivery.lifetime_ms()));
                 let (id, attempt) = (advice.id.clone(), advice.attempt);
                 session.claim = Some(Claim { id, attempt, until, doubtful: delivery.doubtful });
                 session.keep_until = session.keep_until.max(until);
             }
-            self.busy[route] += 1;
+            self.busy.push(receiver);
             self.memory.calls.extend(counts.then_some(now));
-            self.unanswered.extend(counts.then_some((route, now)));
-            calls.push(delivery.call(name, route, now));
+            self.unanswered.extend(counts.then_some((receiver, now)));
+            calls.push(delivery.call(name, route, receiver, now));
             session.calling = Some(delivery);
             self.changed.insert(name.clone());
         }
@@ -219,9 +232,9 @@ impl Scheduler {
     }
 
     pub fn finish(&mut self, call: &Call, outcome: Outcome, now: Timestamp) {
-        self.busy[call.route] -= 1;
+        remove_one(&mut self.busy, &call.receiver);
         if !outcome.as_ref().is_err_and(|failure| failure.doubtful) {
-            remove_one(&mut self.unanswered, &(call.route, call.began));
+            remove_one(&mut self.unanswered, &(call.receiver, call.began));
         }
         let Some(session) = self.memory.sessions.get_mut(&call.session) else { return };
         let Some(mut delivery) = session.calling.take() else { return };
@@ -237,11 +250,7 @@ impl Scheduler {
         };
         delivery.doubtful |= failure.doubtful;
         if delivery.doubtful {
-            session
-                .claim
-                .iter_mut()
-                .filter(|claim| claim.is_for(&delivery))
-                .for_each(|it| it.doubtful = true);
+            session.doubt_claim(&delivery);
         } else {
             // Nothing happened, so a dead endpoint keeps neither the claim nor a share of the cap.
             session.claim.take_if(|claim| claim.is_for(&delivery));
@@ -255,10 +264,7 @@ impl Scheduler {
                 now.plus_seconds(2_u32.saturating_pow(delivery.tries - 1).min(LONGEST_WAIT_SECONDS));
             session.waiting.push(delivery);
         } else {
-            // A result names no attempt, so it would be taken for that of the one that is waiting.
-            if !session.waiting.iter().any(|newer| newer.advice().id == delivery.advice().id) {
-                session.unsent.push(delivery.receipt(Verdict::Failed));
-            }
+            session.fail(&delivery);
             self.notices.push(delivery.notice(DeliveryStatus::Failed, &failure.cause));
         }
     }
@@ -304,6 +310,17 @@ impl Session {
         }
         self.waiting.iter_mut().for_each(|delivery| delivery.refresh(report, &deadline, false));
         self.calling.iter_mut().for_each(|delivery| delivery.refresh(report, &deadline, true));
+    }
+
+    fn doubt_claim(&mut self, delivery: &Delivery) {
+        self.claim.iter_mut().filter(|claim| claim.is_for(delivery)).for_each(|claim| claim.doubtful = true);
+    }
+
+    fn fail(&mut self, delivery: &Delivery) {
+        // A result names no attempt, so it would be taken for that of the one that is waiting.
+        if !self.waiting.iter().any(|newer| newer.advice().id == delivery.advice().id) {
+            self.unsent.push(delivery.receipt(Verdict::Failed));
+        }
     }
 
     fn expire(&mut self, now: Timestamp, notices: &mut Vec<Notice>) {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::delivery::{Call, DeliveryStatus, Failure, Outcome};
-use super::rules::DeliveryRules;
+use super::rules::{DeliveryRules, Route};
 use super::scheduler::{Memory, Scheduler};
 use super::store::Store;
 use crate::domain::event::Verdict::{self, Applied, Failed, Skipped};
@@ -24,7 +24,7 @@ struct Scene {
 }
 
 fn rules() -> DeliveryRules {
-    let (actions, routes) = (vec![Action::CompactContext], vec![Scope::default()]);
+    let (actions, routes) = (vec![Action::CompactContext], vec![Route::default()]);
     DeliveryRules {
         actions,
         min_priority: Priority::Low,
@@ -291,7 +291,8 @@ fn a_call_that_is_refused_takes_nothing_from_the_cap() {
 #[test]
 fn an_endpoint_that_hangs_leaves_room_for_the_others() {
     for (max_per_minute, hung) in [(1000, 16), (10, 5)] {
-        let routes = vec![Scope { agent_name: Some("stuck".into()), ..Scope::default() }, Scope::default()];
+        let scope = Scope { agent_name: Some("stuck".into()), ..Scope::default() };
+        let routes = vec![Route { scope, receiver: 1 }, Route::default()];
         let mut scene = Scene::new(DeliveryRules { routes, max_per_minute, ..rules() });
         scene.happen((0..100).map(|number| full(number).with(json!({"agent_name": "stuck"}))));
         assert_eq!(scene.calls().len(), hung);
@@ -306,8 +307,33 @@ fn a_restart_repeats_no_call_and_loses_none_that_was_waiting() {
     assert_eq!(scene.happen([full("a")]).calls().len(), 1);
     scene.happen([full("waiting")]).restart(rules());
     assert_eq!(body(&scene.answer(Ok(()))).agent_id, "waiting");
-    assert_eq!(scene.results(), [Applied, Applied]);
+    let mut results = scene.results();
+    results.sort();
+    assert_eq!(results, [Applied, Applied, Failed]);
     scene.happen([refused()]).assert_skips("this generation has had its compaction");
+}
+
+#[test]
+fn a_call_that_a_kill_cut_short_is_reported_and_its_overflow_advice_comes_again_only_at_its_expiry() {
+    let mut scene = Scene::new(rules());
+    assert_eq!(scene.happen([full("a")]).calls().len(), 1);
+    assert_eq!(scene.restart(rules()).scheduler.notices[0].outcome, DeliveryStatus::Unknown);
+    assert_eq!(scene.results(), [Failed]);
+    assert!(scene.happen([full("a")]).recovery(298).is_empty());
+    assert_eq!(scene.happen([full("a")]).recovery(10).len(), 1);
+}
+
+#[test]
+fn a_new_route_gets_what_plainly_failed_and_not_what_may_have_worked() {
+    for (doubtful, calls) in [(false, 1), (true, 0)] {
+        let mut scene = Scene::new(rules());
+        let [under_way] = scene.happen([full("a")]).calls().try_into().unwrap();
+        scene.scheduler.rules.routes = vec![Route { receiver: 1, ..Route::default() }];
+        scene.scheduler.finish(&under_way, failure(true, doubtful), START);
+        assert_eq!(scene.recovery(60).len(), calls);
+        let notices = &scene.scheduler.notices;
+        assert_eq!(notices.iter().any(|notice| notice.outcome == DeliveryStatus::Unknown), doubtful);
+    }
 }
 
 #[test]
@@ -345,7 +371,7 @@ fn a_file_of_the_first_version_is_still_understood() {
     let mut scheduler = Scheduler::new(rules(), memory);
     assert_eq!(
         (cursor.is_some(), scheduler.unsent().count(), scheduler.notices[0].outcome),
-        (true, 1, DeliveryStatus::Unknown)
+        (true, 2, DeliveryStatus::Unknown)
     );
     assert_eq!(Vec::from_iter(scheduler.start(now).iter().map(|call| body(call).agent_id)), ["waiting"]);
 }

@@ -56,8 +56,14 @@ impl Process {
 
     /// Sends SIGTERM, and expects a clean exit.
     pub fn stop(self) {
-        assert!(Command::new("kill").arg(self.child.id().to_string()).status().unwrap().success());
+        self.signal("TERM");
         self.succeed();
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("kill").args(["-s", name, &self.child.id().to_string()]).status().unwrap().success()
+        );
     }
 
     pub fn succeed(mut self) {

@@ -181,6 +181,58 @@ fn a_webhook_is_retried_under_one_key_and_a_refusal_brings_the_next_attempt() {
 }
 
 #[test]
+fn a_404_is_tried_again_and_a_400_is_not() {
+    let receiver = Receiver::start(|agent, earlier| match (agent, earlier) {
+        ("deploying", 0) => Some(404),
+        ("deploying", _) => Some(200),
+        _ => Some(400),
+    });
+    let site = Site::new("");
+    site.send(&[call("deploying", 170_000), call("refusing", 170_000)]);
+    let mut trigger = site.trigger(&["--webhook", &receiver.url]);
+    assert_contains(trigger.notice("deploying", "retrying")["cause"].as_str().unwrap(), "404");
+    trigger.notice("deploying", "applied");
+    trigger.notice("refusing", "failed");
+    trigger.stop();
+    let [first, second] = &receiver.requests("deploying")[..] else { panic!("expected two tries") };
+    assert_eq!(first.headers["webhook-id"], second.headers["webhook-id"]);
+    assert_eq!(receiver.requests("refusing").len(), 1);
+}
+
+#[test]
+fn a_reload_changes_the_routes_and_neither_repeats_nor_loses_a_call_or_a_message() {
+    let [old, new] = [
+        Receiver::start(|agent, _| Some(if agent == "waiting" { 503 } else { 200 })),
+        Receiver::start(|_, _| Some(200)),
+    ];
+    let slack = Mock::new(|_| Some("ok"));
+    let route = |to: &Receiver| format!("[[trigger.route]]\nwebhook = '{}'\n", to.url);
+    let notify = |seconds| format!("[[trigger.notify]]\nslack = '{}'\ngroup_seconds = {seconds}", slack.url);
+    let site = Site::new(&(route(&old) + &notify(3600)));
+    let mut trigger = site.trigger(&[]);
+    site.send(&[full("done"), full("waiting")]);
+    trigger.notice("done", "applied");
+    trigger.notice("waiting", "retrying");
+
+    let settings = site.folder.path().join("settings.toml");
+    fs::write(&settings, "[[trigger.route]]\nwebhook = 'nowhere'").unwrap();
+    let refusal = "the old settings stay in force: bad trigger.route number 1";
+    trigger.until("the refusal", |it| it.log().contains(refusal).then_some(()));
+    site.send(&[full("meanwhile")]);
+    trigger.notice("meanwhile", "applied");
+
+    fs::write(&settings, route(&new) + &notify(0)).unwrap();
+    trigger.signal("HUP");
+    trigger.notice("waiting", "applied");
+    let message = eventually("the message", || slack.requests().pop());
+    assert_contains(str::from_utf8(&message.body).unwrap(), "rotwatch: 3 triggers");
+    trigger.stop();
+    assert_eq!(["done", "meanwhile"].map(|agent| old.requests(agent).len()), [1, 1]);
+    assert_eq!(["done", "meanwhile", "waiting"].map(|agent| new.requests(agent).len()), [0, 0, 1]);
+    assert_eq!(slack.requests().len(), 1);
+}
+
+#[test]
 fn a_route_that_hangs_holds_up_no_other() {
     let (hanging, working) = (Receiver::start(|_, _| None), Receiver::start(|_, _| Some(200)));
     let route = format!("[[trigger.route]]\nmatch.agent_name = 'stuck'\nwebhook = '{}'", hanging.url);
