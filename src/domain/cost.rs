@@ -54,6 +54,9 @@ pub struct Cost {
     /// The session's calls whose price is known, and the number of the others.
     pub priced_usd: f64,
     pub unpriced_calls: u32,
+    /// The session's cache misses so far, and what hits would have saved where that is known.
+    pub session_cache_misses: u32,
+    pub session_cache_miss_usd: f64,
     /// The likely cause, on the report of a call that missed the cache.
     pub cache_miss: Option<CacheMiss>,
     /// What was billed since the previous report. The report's own call is the last.

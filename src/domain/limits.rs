@@ -25,6 +25,8 @@ pub const RESEND_HORIZON: usize = 10_000;
 pub const REVISABLE_CALLS: usize = 32;
 /// Clocks that differ by no more than this are both taken to be right.
 pub const CLOCK_SKEW_SECONDS: u32 = 60;
+/// A session that hasn't ended is live for this long after it was seen.
+pub const LIVE_SECONDS: u32 = 15 * 60;
 /// No agent pauses for longer, so a larger leap in time is a wrong clock.
 pub const LONGEST_PAUSE_SECONDS: u32 = 365 * 86_400;
 /// Chunks tracked one by one. Past this, the oldest are folded into totals.

@@ -36,6 +36,12 @@ pub struct Report {
     #[schemars(extend("enum" = Status::ALL))]
     pub status: Status,
     pub limiting_signal: Option<Signal>,
+    /// The session's first event time. Null, as `lowest_score` is, in reports of earlier releases.
+    #[serde(default)]
+    pub started_at: Option<Timestamp>,
+    /// The session's lowest score so far.
+    #[serde(default)]
+    pub lowest_score: Option<f64>,
     pub model: ModelSummary,
     pub context: ContextSummary,
     pub window: WindowSummary,

@@ -15,6 +15,8 @@ pub struct Bill {
     total: Usd,
     /// The ledger's other calls have no known price, or came before sessions had a bill.
     priced_calls: u32,
+    cache_misses: u32,
+    cache_miss_total: Usd,
     latest: Latest,
     /// A copy of a call makes no report, so its correction waits here for the next.
     unreported: Vec<Charge>,
@@ -47,6 +49,8 @@ impl Bill {
         let usd = charge.usd.map(Usd::of);
         self.total += usd.unwrap_or_default();
         self.priced_calls += u32::from(usd.is_some());
+        self.cache_misses += u32::from(charge.cache_miss.is_some());
+        self.cache_miss_total += Usd::of(charge.cache_miss_usd.unwrap_or_default());
         self.latest = Latest {
             usd,
             stated: call.cost_usd.is_some(),
@@ -170,6 +174,8 @@ impl Context {
             session_usd: (unpriced_calls == 0).then_some(bill.total.dollars()),
             priced_usd: bill.total.dollars(),
             unpriced_calls,
+            session_cache_misses: bill.cache_misses,
+            session_cache_miss_usd: bill.cache_miss_total.dollars(),
             ..Cost::default()
         }
     }

@@ -48,6 +48,8 @@ impl Session {
             health_score: health.headline.score(),
             status: health.headline.status(),
             limiting_signal: health.headline.limiting_signal(),
+            started_at: Some(who.started_at),
+            lowest_score: self.reporting.lowest_score,
             model: ModelSummary {
                 name: who.model.name.clone(),
                 profile: model.profile.map(str::to_owned),

@@ -7,7 +7,8 @@ use super::key::SessionKey;
 use super::seen::Seen;
 use super::{Applied, Rules};
 use crate::domain::event::{Body, Cause, Event, Outcome};
-use crate::domain::limits::CLOCK_SKEW_SECONDS;
+use crate::domain::labels::FROM_TRANSCRIPT;
+use crate::domain::limits::{CLOCK_SKEW_SECONDS, LIVE_SECONDS};
 use crate::domain::report::{RecommendationResult, Report, Status};
 use crate::domain::units::Timestamp;
 use crate::scoring::advice::{Alerts, Remedy};
@@ -86,7 +87,9 @@ impl Session {
 
     pub fn status_for_metrics(&mut self) -> SessionStatus<'_> {
         let Self { slot, context, reporting, .. } = self;
-        let status = (!reporting.ended).then_some(reporting.status);
+        let is_a_past_run = context.now() < reporting.arrived_at.minus_seconds(LIVE_SECONDS)
+            && context.identity.labels.get(FROM_TRANSCRIPT.0) == Some(FROM_TRANSCRIPT.1);
+        let status = (!reporting.ended && !is_a_past_run).then_some(reporting.status);
         SessionStatus { slot, identity: &context.identity, status, arrived_at: reporting.arrived_at }
     }
 
@@ -171,6 +174,6 @@ impl Session {
         let params = rules.params(&self.context);
         let mut report = self.report(Cause::Expired, &Health::of(&self.context, params), params, rules);
         self.context.report_charges(&mut report.cost);
-        Some(Report { timestamp: report.timestamp.plus_seconds(rules.scoring.idle_seconds), ..*report })
+        Some(*report)
     }
 }

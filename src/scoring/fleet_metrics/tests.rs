@@ -50,6 +50,16 @@ fn nothing_shows_before_its_commit_and_a_lost_engine_takes_its_sessions_along() 
 }
 
 #[test]
+fn an_old_transcript_is_not_live_until_it_is_resumed() {
+    let (run, sources) = under("labels = ['team']");
+    let read = call(1000).with(json!({"labels": {"team": "search", "read_from": "transcript"}}));
+    let run = commit(run.then([read.clone().with(json!({"timestamp": START.minus_seconds(DAY_SECONDS)}))]));
+    assert_eq!(live(&sources), ["search [0, 0, 0, 0]"]);
+    let _run = commit(run.then([read]));
+    assert_eq!(live(&sources), ["search [1, 0, 0, 0]"]);
+}
+
+#[test]
 fn a_silent_source_stays_sick_until_it_expires_and_keeps_its_last_event() {
     let (run, sources) = under("labels = ['team']");
     let mut run = commit(run.then([call(199_000).with(of("a", "search"))]).wait(3600));

@@ -241,6 +241,16 @@ fn idleness_counts_from_arrival_and_an_agent_that_returns_reuses_no_id() {
 }
 
 #[test]
+fn a_session_that_expires_ends_at_its_last_event_and_keeps_its_start_and_lowest_score() {
+    let mut run = Run::of([call(190_000), event("compacted").with(json!({"tokens_after": 1000}))]);
+    let (first, last) = (run.reports[0].clone(), run.last().clone());
+    assert!(first.health_score < last.health_score);
+    assert_eq!((last.started_at, last.lowest_score), (Some(first.timestamp), Some(first.health_score)));
+    let closing = run.engine.expire(START.plus_seconds(86_400), 100);
+    assert_eq!((closing[0].timestamp, closing[0].lowest_score), (last.timestamp, last.lowest_score));
+}
+
+#[test]
 fn a_mass_expiry_comes_in_parts() {
     let mut run = Run::of((0..100).map(|agent| call(1000).with(json!({"agent_id": agent}))));
     let parts = std::iter::repeat_with(|| {
