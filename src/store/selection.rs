@@ -20,6 +20,7 @@ pub struct Selection {
     /// Empty text is the session of events that name none.
     pub session_id: Option<String>,
     pub parent_agent_id: Option<String>,
+    pub parent_session_id: Option<String>,
     pub agent_name: Option<String>,
     pub model: Option<String>,
     /// Each is `key=value`, and all must match.
@@ -30,6 +31,9 @@ pub struct Selection {
     pub state: State,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    pub sort: Sort,
+    pub trigger_sort: TriggerSort,
+    pub by: Grouping,
     pub limit: Option<usize>,
     pub cursor: Option<String>,
 }
@@ -39,8 +43,53 @@ string_enum! {
     pub enum State {
         #[default]
         Live,
+        Idle,
         Ended,
         All,
+    }
+}
+
+string_enum! {
+    /// What sessions, or groups of them, are ranked by. The worst, the dearest or the latest comes first.
+    #[derive(Default)]
+    pub enum Sort {
+        #[default]
+        HealthScore,
+        LowestScore,
+        CostUsd,
+        CacheMissUsd,
+        SeenAt,
+    }
+}
+
+string_enum! {
+    #[derive(Default)]
+    pub enum TriggerSort {
+        #[default]
+        RecordedAt,
+        Timestamp,
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub enum Grouping {
+    #[default]
+    Model,
+    AgentName,
+    /// By the value of the label with this key.
+    Label(String),
+}
+
+impl std::str::FromStr for Grouping {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.strip_prefix("label:")) {
+            ("model", _) => Ok(Self::Model),
+            ("agent_name", _) => Ok(Self::AgentName),
+            (_, Some(key)) => Ok(Self::Label(key.to_owned())),
+            _ => Err("expected model, agent_name or label:KEY, such as label:team".into()),
+        }
     }
 }
 

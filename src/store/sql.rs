@@ -65,11 +65,21 @@ impl Store {
         }
     }
 
-    /// A condition that takes `key=value`.
+    /// A condition that takes `key=value`, with no spaces around either.
     pub(super) fn has_label(&self) -> &'static str {
         match self {
-            Self::Sqlite(_) => "EXISTS (SELECT 1 FROM json_each(labels) WHERE key || '=' || value = ?)",
-            _ => "mapExists((key, value) -> key || '=' || value = ?, labels)",
+            Self::Sqlite(_) => {
+                "EXISTS (SELECT 1 FROM json_each(labels) WHERE trim(key) || '=' || trim(value) = ?)"
+            }
+            _ => "mapExists((key, value) -> trim(key) || '=' || trim(value) = ?, labels)",
+        }
+    }
+
+    /// The value of the label whose key is the SQL expression `key`, or empty text.
+    pub(super) fn value_of_label(&self, key: &str) -> String {
+        match self {
+            Self::Sqlite(_) => format!("ifnull((SELECT value FROM json_each(labels) WHERE key = {key}), '')"),
+            _ => format!("labels[{key}]"),
         }
     }
 }
@@ -112,29 +122,49 @@ impl Sql {
         self
     }
 
+    /// Gives a value to a `?` that comes before all those that have one.
+    pub fn bind_first(mut self, value: impl Into<Bound>) -> Self {
+        self.values.insert(0, value.into());
+        self
+    }
+
+    /// Adds `condition`, with a value for each of its `?`s in turn.
+    pub fn and_with(mut self, condition: &str, values: impl IntoIterator<Item = Bound>) -> Self {
+        self.values.extend(values);
+        self.then(&format!("AND ({condition})"))
+    }
+
     /// Adds `condition` once for each of `values`, which stands for every `?` in it.
     pub fn and(mut self, condition: &str, values: impl IntoIterator<Item = impl Into<Bound>>) -> Self {
         for value in values {
-            self.values.extend(std::iter::repeat_n(value.into(), condition.matches('?').count()));
-            self = self.then(&format!("AND ({condition})"));
+            self =
+                self.and_with(condition, std::iter::repeat_n(value.into(), condition.matches('?').count()));
         }
         self
     }
 
     /// Orders by `keys`, and goes on from the row whose keys are `after`. It asks for one row more
     /// than `limit`, to learn whether there is another page.
-    pub fn page(mut self, keys: [&str; 3], order: Order, after: Option<[Bound; 3]>, limit: usize) -> Self {
-        let ([a, b, c], (beyond, direction)) = match order {
-            Order::Rising => (keys, ('>', "ASC")),
-            Order::Falling => (keys, ('<', "DESC")),
+    pub fn page<const N: usize>(
+        mut self,
+        keys: [&str; N],
+        order: Order,
+        after: Option<[Bound; N]>,
+        limit: usize,
+    ) -> Self {
+        let (beyond, direction) = match order {
+            Order::Rising => ('>', "ASC"),
+            Order::Falling => ('<', "DESC"),
         };
-        if let Some([x, y, z]) = after {
-            self.values.extend([x.clone(), x, y.clone(), y, z]);
-            self = self.then(&format!(
-                "AND {a} {beyond}= ? AND ({a} {beyond} ? OR {b} {beyond} ? OR ({b} = ? AND {c} {beyond} ?))"
-            ));
+        if let Some(after) = after {
+            // The first key's bound stands alone, where an index can serve it.
+            let is_beyond = keys.iter().rev().fold("0".to_owned(), |rest, key| {
+                format!("{key} {beyond}= ? AND ({key} {beyond} ? OR {rest})")
+            });
+            self = self.and_with(&is_beyond, after.into_iter().flat_map(|value| [value.clone(), value]));
         }
-        self.then(&format!("ORDER BY {a} {direction}, {b} {direction}, {c} {direction} LIMIT {}", limit + 1))
+        let keys = keys.map(|key| format!("{key} {direction}")).join(", ");
+        self.then(&format!("ORDER BY {keys} LIMIT {}", limit + 1))
     }
 }
 

@@ -70,6 +70,7 @@ fn agents_come_worst_first_and_can_be_filtered(site: &Site) {
         (&[("state", "ended")], &["veteran"]),
         (&[("label", "team=search")], &["hoarder", ".."]),
         (&[("label", "team=search"), ("label", "version=2")], &["hoarder"]),
+        (&[("label", " team = search ")], &["hoarder", ".."]),
         (&[("label", "team=")], &[]),
         (&[("label", &odd_label), ("search", ODD_ID)], &[ODD_ID]),
         (&[("status", "critical,warning")], &["hoarder", ODD_ID]),
@@ -87,13 +88,16 @@ fn agents_come_worst_first_and_can_be_filtered(site: &Site) {
     }
     let mut worst = site.ask("/v1/agents", &[])["agents"][0].take();
     let latest = site.ask("/v1/agents/hoarder", &[]);
+    assert_eq!(worst["seen_at"].take(), worst["recorded_at"]);
     assert!(worst["recorded_at"].take().as_str() > latest["timestamp"].as_str());
     let expected = json!({
         "agent_id": "hoarder", "session_id": "s1", "agent_name": "Coder", "parent_agent_id": null,
         "labels": {"team": "search", "version": "2"}, "model": "gpt-4o", "health_score": latest["health_score"],
         "status": "critical", "limiting_signal": "overflow", "action": latest["recommendations"][0]["action"],
         "tokens": 122_000, "context_window": 128_000, "closed": false, "timestamp": latest["timestamp"],
-        "recorded_at": null,
+        "recorded_at": null, "state": "live", "started_at": "2026-03-01T09:00:00.000Z", "seen_at": null, "outcome": null,
+        "lowest_score": latest["lowest_score"], "window_source": "catalog", "limit_tokens": null, "limit_source": null,
+        "cost_usd": latest["cost"]["session_usd"], "unpriced_calls": 0, "cache_misses": 0, "cache_miss_usd": 0.0,
     });
     assert_eq!(worst, expected);
 }
@@ -177,6 +181,9 @@ fn mistakes_are_named(site: &Site) {
         ("/v1/agents?label=team", 400, "label: expected key=value"),
         ("/v1/agents?limit=0", 400, "limit: expected a number from 1 to 1000"),
         ("/v1/agents?cursor=W10", 400, "cursor: expected"),
+        ("/v1/agents?sort=price", 400, "sort: expected one of health_score"),
+        ("/v1/agents?parent_session_id=s1", 400, "give parent_agent_id too"),
+        ("/v1/groups?by=team", 400, "such as label:team"),
         ("/v1/triggers?since=yesterday", 400, "since: expected an RFC 3339 time"),
         ("/v1/triggers?since=1h&until=2h", 400, "since: expected a time before until"),
         ("/v1/fleet?since=0", 400, "at most 366 days"),

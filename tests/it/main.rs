@@ -13,6 +13,7 @@ mod doctor;
 #[cfg(feature = "embeddings")]
 mod embeddings;
 mod faults;
+mod fleet;
 mod follow;
 mod hook;
 mod hub;

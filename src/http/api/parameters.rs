@@ -73,20 +73,43 @@ pub const FILTERS: &[Parameter] = &[
     },
 ];
 
-pub const SESSION_FILTERS: &[Parameter] = &[
+pub const PARENT: &[Parameter] = &[
     parameter!(parent_agent_id, "Only this agent's sub-agents."),
-    parameter!(
-        state,
-        "`live` (the default): not ended, and heard from in the last 15 minutes or since `since`. Or `ended`, or `all`.",
-        Text,
-        |text: String| text.trim().parse()
-    ),
+    parameter!(parent_session_id, "With `parent_agent_id`, only the sub-agents of this session."),
+];
+
+pub const STATE: &[Parameter] = &[parameter!(
+    state,
+    "`live` (the default): not ended, and seen in the last 15 minutes or since `since`. Or `idle`, `ended` or `all`.",
+    Text,
+    word
+)];
+
+pub const RANKING: &[Parameter] = &[
     Parameter {
         name: "status",
         about: "`healthy`, `warning`, `degraded` or `critical`. Repeat it, or use commas, to allow more.",
         shape: Shape::List,
         read: status,
     },
+    parameter!(
+        sort,
+        "`health_score` (the default) or `lowest_score`, the lowest first. Or `cost_usd`, `cache_miss_usd` or `seen_at`, the highest first.",
+        Text,
+        word
+    ),
+];
+
+pub const TRIGGER_ORDER: &[Parameter] = &[Parameter {
+    name: "sort",
+    about: "`recorded_at` (the default) for arrival, or `timestamp` for event time.",
+    shape: Shape::Text,
+    read: |selection, text| word(text).map(|sort| selection.trigger_sort = sort),
+}];
+
+pub const GROUPING: &[Parameter] = &[
+    parameter!(by, "`model` (the default), `agent_name`, or `label:KEY`, such as `label:team`.", Text, word),
+    parameter!(limit, "The most groups. The default is 100.", Count, limit),
 ];
 
 pub const TIME_RANGE: &[Parameter] = &[
@@ -126,14 +149,16 @@ pub fn read(given: Vec<(String, String)>, known: &[&Parameter]) -> Result<Select
 }
 
 fn label(selection: &mut Selection, pair: String) -> Result<(), String> {
-    if !pair.contains('=') {
-        return Err("expected key=value, such as team=search".into());
-    }
+    let (key, value) = pair.split_once('=').ok_or("expected key=value, such as team=search")?;
     if selection.labels.len() == limits::LABELS {
         return Err(format!("give at most {}", limits::LABELS));
     }
-    selection.labels.push(pair);
+    selection.labels.push(format!("{}={}", key.trim_matches(' '), value.trim_matches(' ')));
     Ok(())
+}
+
+fn word<T: std::str::FromStr<Err = String>>(text: String) -> Result<T, String> {
+    text.trim().parse()
 }
 
 fn status(selection: &mut Selection, names: String) -> Result<(), String> {

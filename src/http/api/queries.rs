@@ -16,7 +16,9 @@ use utoipa::openapi::{HttpMethod, Object, PathItem, PathsBuilder, Required, Type
 use utoipa_axum::router::OpenApiRouter;
 
 use super::openapi::Schemas;
-use super::parameters::{self, FILTERS, IDS, PAGING, Parameter, SESSION_FILTERS, TIME_RANGE};
+use super::parameters::{
+    self, FILTERS, GROUPING, IDS, PAGING, PARENT, Parameter, RANKING, STATE, TIME_RANGE, TRIGGER_ORDER,
+};
 use super::{ApiError, access};
 use crate::observe::Stats;
 use crate::observe::clock;
@@ -26,7 +28,7 @@ pub fn routes(store: Store, instance: String, stats: Arc<Stats>, schemas: &mut S
     Routes { store, router: OpenApiRouter::new(), schemas }
         .add(
             ("/v1/agents", "listAgents", "Sessions, the worst first. Times are of the latest arrival."),
-            &[IDS, FILTERS, SESSION_FILTERS, TIME_RANGE, PAGING],
+            &[IDS, FILTERS, PARENT, STATE, RANKING, TIME_RANGE, PAGING],
             |store, which| async move { store.agents(&which, clock::now()).await },
         )
         .add(
@@ -40,8 +42,18 @@ pub fn routes(store: Store, instance: String, stats: Arc<Stats>, schemas: &mut S
             |store, which| async move { store.history(&which).await },
         )
         .add(
-            ("/v1/triggers", "listTriggers", "Triggers, the newest first, by arrival."),
-            &[IDS, FILTERS, TIME_RANGE, PAGING],
+            ("/v1/agents/{id}/parent", "getParent", "The session that a sub-agent belongs to, if any."),
+            &[IDS],
+            |store, which| async move { store.parent(&which, clock::now()).await },
+        )
+        .add(
+            ("/v1/groups", "listGroups", "Sessions' health and cost, by model, kind of agent or label."),
+            &[FILTERS, STATE, RANKING, TIME_RANGE, GROUPING],
+            |store, which| async move { store.groups(&which, clock::now()).await },
+        )
+        .add(
+            ("/v1/triggers", "listTriggers", "Triggers, the newest first. The range is of arrivals."),
+            &[IDS, FILTERS, TRIGGER_ORDER, TIME_RANGE, PAGING],
             |store, which| async move { store.triggers(&which).await },
         )
         .add(
@@ -50,7 +62,7 @@ pub fn routes(store: Store, instance: String, stats: Arc<Stats>, schemas: &mut S
                 "getFleet",
                 "Sessions by status: now, and over a range (by default the last hour).",
             ),
-            &[FILTERS, TIME_RANGE],
+            &[FILTERS, STATE, TIME_RANGE],
             |store, which| async move { store.fleet(&which, clock::now()).await },
         )
         .add(
