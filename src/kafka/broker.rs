@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rdkafka::Offset as At;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
 use super::answers::AnswerWriter;
 use super::clients::{Context, QUERY_TIMEOUT, incoming, list, offset, survive};
+use super::committer::Committer;
 use super::consumer::{GroupConsumer, ReadFrom};
+use super::distance::{BatchSize, Distance};
 use super::transactions::Transactions;
 use super::transport::{
-    Answer, Incoming, InputBounds, Offset, Outcome, PartitionId, Polled, Position, RecordRef, Topic,
+    Answer, Ended, Incoming, InputBounds, Offset, Outcome, PartitionId, Polled, Position, Topic, Transaction,
     Transport,
 };
 use super::{Cluster, Input, TopicId, topic_id};
@@ -24,33 +25,49 @@ use crate::scoring::engine::Advice;
 
 pub struct Broker {
     // Dropped in this order, so that no transaction outlives our place in the group.
-    transactions: Transactions,
+    committer: Committer,
     input: GroupConsumer,
     events_topic: String,
     state: Arc<BaseConsumer<Context>>,
     state_topic: Arc<str>,
     answers: AnswerWriter,
+    batch_size: BatchSize,
 }
 
 impl Broker {
     /// Call it on the worker's own thread. `worker` must be unique, and is best the same after a restart.
     pub fn connect(cluster: &Cluster, worker: &str, heartbeat: Arc<Heartbeat>) -> Result<Self> {
-        let mut input = GroupConsumer::new(cluster, Input::GROUP, ReadFrom::Seek, heartbeat)?;
+        let events_topic = cluster.events_topic();
+        let state =
+            cluster.consumer("restore", &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")])?;
+        let distance = Distance::measure(&state, &events_topic);
+        let mut input = GroupConsumer::new(cluster, Input::GROUP, ReadFrom::Seek(distance), heartbeat)?;
         input.subscribe(&[cluster.events_topic()])?;
         Topic::SCORING.iter().for_each(|topic| input.watch.add(&cluster.topic(*topic)));
+        let transactions =
+            Transactions::new(cluster.clone(), cluster.name(&format!("{}.{worker}", Input::GROUP)));
+        let (client, topic) = (Arc::clone(&input.client), events_topic.clone());
         Ok(Self {
-            transactions: Transactions::new(
-                cluster.clone(),
-                cluster.name(&format!("{}.{worker}", Input::GROUP)),
-            ),
+            committer: Committer::start(transactions, topic.clone(), move || events_id(&client, &topic)),
             input,
-            events_topic: cluster.events_topic(),
-            state: cluster
-                .consumer("restore", &[("auto.offset.reset", "earliest"), ("fetch.wait.max.ms", "10")])?,
+            events_topic,
+            state,
             answers: AnswerWriter::new(cluster.clone()),
             state_topic: cluster.topic(Topic::State).into(),
+            batch_size: BatchSize::new(distance),
         })
     }
+
+    fn note(&mut self, ended: &Ended) {
+        if ended.outcome == Outcome::Committed {
+            self.batch_size.note_commit(ended.transaction.outbox.bytes_with(0), ended.took);
+        }
+    }
+}
+
+fn events_id(client: &BaseConsumer<impl ConsumerContext>, topic: &str) -> Answer<Option<TopicId>> {
+    topic_id::fetch(client.client(), topic, QUERY_TIMEOUT)
+        .map_err(|error| format!("can't look up {topic}: {error}"))
 }
 
 impl Transport for Broker {
@@ -73,26 +90,25 @@ impl Transport for Broker {
             .map_err(|error| format!("can't seek in it: {error}"))
     }
 
-    fn commit<'a>(
-        &mut self,
-        records: impl Iterator<Item = RecordRef<'a>>,
-        offsets: &[(PartitionId, Offset)],
-    ) -> Result<Outcome> {
-        if offsets.is_empty() {
-            return self.transactions.commit(records, None);
-        }
-        let Some(group) = self.input.membership() else {
-            return Ok(Outcome::Aborted("the consumer group has gone on without this worker".into()));
-        };
-        let offsets = list(
-            &self.events_topic,
-            offsets.iter().map(|&(partition, offset)| (partition, At::Offset(offset))),
-        )?;
-        self.transactions.commit(records, Some((offsets, group)))
+    fn begin_commit(&mut self, transaction: Transaction) {
+        self.committer.begin(transaction, self.input.membership());
+    }
+
+    fn try_end_commit(&mut self) -> Result<Option<Ended>> {
+        Ok(self.committer.try_end()?.inspect(|ended| self.note(ended)))
+    }
+
+    fn end_commit(&mut self) -> Result<Ended> {
+        self.committer.end().inspect(|ended| self.note(ended))
+    }
+
+    fn batch_bytes(&self) -> usize {
+        self.batch_size.bytes
     }
 
     fn input_bounds(&mut self, partition: PartitionId) -> Answer<InputBounds> {
-        let (topic_id, client, topic) = (self.events_id()?, &self.input.client, &self.events_topic);
+        let (client, topic) = (&self.input.client, &self.events_topic);
+        let topic_id = events_id(client, topic)?;
         let committed = || -> Result<_> {
             let answer = client.committed_offsets(list(topic, [(partition, At::Invalid)])?, QUERY_TIMEOUT)?;
             answer.elements().iter().try_for_each(|element| element.error())?;
@@ -103,11 +119,6 @@ impl Transport for Broker {
         let watermarks = client.fetch_watermarks(topic, partition, QUERY_TIMEOUT);
         let (earliest, end) = watermarks.map_err(|error| format!("its leader doesn't answer: {error}"))?;
         Ok(InputBounds { topic_id, committed, earliest, end })
-    }
-
-    fn events_id(&mut self) -> Answer<Option<TopicId>> {
-        let failed = |error: KafkaError| format!("can't look up {}: {error}", self.events_topic);
-        topic_id::fetch(self.input.client.client(), &self.events_topic, QUERY_TIMEOUT).map_err(failed)
     }
 
     fn is_offline(&self, partition: PartitionId) -> bool {

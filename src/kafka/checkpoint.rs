@@ -45,7 +45,7 @@ impl Checkpoint {
 }
 
 /// Whether a topic is known to be another than it was.
-pub fn is_replaced(then: Option<TopicId>, now: Option<TopicId>) -> bool {
+fn is_replaced(then: Option<TopicId>, now: Option<TopicId>) -> bool {
     then.zip(now).is_some_and(|(then, now)| then != now)
 }
 

@@ -15,6 +15,7 @@ use rdkafka::{Message as _, Offset as At, TopicPartitionList};
 
 use super::Cluster;
 use super::clients::{Context, QUERY_TIMEOUT, Settings, incoming, offset, survive};
+use super::distance::Distance;
 use super::transport::{PartitionId, Polled};
 use super::watch::Watch;
 use crate::observe::Heartbeat;
@@ -22,16 +23,19 @@ use crate::observe::Heartbeat;
 /// The longer a partition is served at once, the more events one write of a session's state covers.
 const TURN: Duration = Duration::from_millis(50);
 
-/// Users' `kafka.properties` override these. The limits are for each partition.
+/// Users' `kafka.properties` override these and the sizes below.
 const TURN_DEFAULTS: Settings = &[
-    ("queued.min.messages", "500"),
-    ("queued.max.messages.kbytes", "512"),
-    ("max.partition.fetch.bytes", "65536"),
     ("fetch.queue.backoff.ms", "2"),
     // Live events come in a few large fetches, and not in one for each producer's batch.
     ("fetch.min.bytes", "32768"),
     // A partition that is behind waits this long for a fetch from those that aren't.
     ("fetch.wait.max.ms", "10"),
+];
+/// For each partition, with brokers that are near.
+const TURN_SIZES: [(&str, usize); 3] = [
+    ("queued.min.messages", 500),
+    ("queued.max.messages.kbytes", 512),
+    ("max.partition.fetch.bytes", 65_536),
 ];
 
 /// A topic and one of its partitions.
@@ -44,7 +48,13 @@ pub enum ReadFrom {
     CommittedOrLatest,
     /// From its end, until `seek` says otherwise. This is for one topic, whose partitions take turns:
     /// left to itself, librdkafka fills one queue in a fixed order, and in a backlog the last ones starve.
-    Seek,
+    Seek(Distance),
+}
+
+impl ReadFrom {
+    fn seeks(self) -> bool {
+        matches!(self, Self::Seek(_))
+    }
 }
 
 pub struct GroupConsumer {
@@ -59,10 +69,15 @@ pub struct GroupConsumer {
 impl GroupConsumer {
     /// Call it on the thread that will poll. `heartbeat` is told its lag, and what is wrong with its topics.
     pub fn new(cluster: &Cluster, group: &str, from: ReadFrom, heartbeat: Arc<Heartbeat>) -> Result<Self> {
+        let sizes;
         let (reset, defaults) = match from {
-            ReadFrom::CommittedOrEarliest => ("earliest", &[][..]),
-            ReadFrom::CommittedOrLatest => ("latest", &[][..]),
-            ReadFrom::Seek => ("error", TURN_DEFAULTS),
+            ReadFrom::CommittedOrEarliest => ("earliest", Vec::new()),
+            ReadFrom::CommittedOrLatest => ("latest", Vec::new()),
+            ReadFrom::Seek(distance) => {
+                sizes = TURN_SIZES.map(|(name, near)| (name, distance.scale(near).to_string()));
+                let sizes = sizes.iter().map(|(name, size)| (*name, size.as_str()));
+                ("error", sizes.chain(TURN_DEFAULTS.iter().copied()).collect())
+            }
         };
         let musts = [
             ("auto.offset.reset", reset),
@@ -70,8 +85,8 @@ impl GroupConsumer {
             ("enable.partition.eof", "true"),
         ];
         let context = Context::with(Member { from, change: Mutex::default() });
-        let client = cluster.tuned_consumer(group, context, defaults, &musts, |client| {
-            if from == ReadFrom::Seek {
+        let client = cluster.tuned_consumer(group, context, &defaults, &musts, |client| {
+            if from.seeks() {
                 client.set_nonempty_callback(waker());
             }
         })?;
@@ -90,7 +105,7 @@ impl GroupConsumer {
     /// The only call in which partitions come and go. With several topics, only a record names its
     /// topic, and `assignment` says what is left after a rebalance.
     pub fn poll(&mut self, wait: Duration) -> Result<Polled> {
-        if self.client.context().role.from != ReadFrom::Seek {
+        if !self.client.context().role.from.seeks() {
             return Ok(self.poll_group(wait)?.unwrap_or(Polled::Nothing));
         }
         let now = Instant::now();
@@ -153,7 +168,7 @@ impl GroupConsumer {
             // With nothing to read, it is no matter that the group is closed to us.
             (Err(KafkaError::PartitionEOF(_)), _) | (Err(_), []) => Ok(Polled::Nothing),
             (Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset)), [topic])
-                if self.client.context().role.from == ReadFrom::Seek =>
+                if self.client.context().role.from.seeks() =>
             {
                 bail!(
                     "events in {topic} were deleted before they were scored, or the topic was made anew. A restart says which, and the way on"
@@ -215,7 +230,7 @@ impl ConsumerContext for Context<Member> {
         let change = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
             // Starting at the end needs no pause, which would outlive the assignment, and no
             // committed offset, which may be missing.
-            let at_end = self.role.from == ReadFrom::Seek && !ids.is_empty();
+            let at_end = self.role.from.seeks() && !ids.is_empty();
             let placed = if at_end { partitions.set_all_offsets(At::End) } else { Ok(()) };
             placed.and_then(|()| consumer.incremental_assign(partitions)).map(|()| Polled::Assigned(ids))
         } else {

@@ -17,7 +17,9 @@ use super::checkpoint::{Checkpoint, Input};
 use super::metadata::TIMEOUT;
 use super::registry::{Admission, Registry, SchemaWait};
 use super::restore::barrier_key;
-use super::transport::{Answer, Offset, Outcome, Outgoing, PartitionId, Polled, Position, Topic, Transport};
+use super::transport::{
+    Answer, Offset, Outcome, Outgoing, PartitionId, Polled, Position, Topic, Transaction, Transport,
+};
 use super::{Broker, Cluster, dead_letter, key_hash};
 use crate::domain::units::Timestamp;
 use crate::formats::otlp::Linker;
@@ -206,7 +208,7 @@ impl<T: Transport> Growth<T> {
     /// Reads up to a barrier, as a restore does.
     fn read_state(&mut self, id: PartitionId) -> Result<State> {
         let (barrier, mut state) = (barrier_key(self.nonces.u64(..)), State::new());
-        self.transact(&[Outgoing::new(Topic::State, Some(id), barrier.clone(), None)], &[])?;
+        self.transact(vec![Outgoing::new(Topic::State, Some(id), barrier.clone(), None)], Vec::new())?;
         self.transport.open_state(id)?;
         let (mut deadline, mut polled_at) = (self.deadline(), self.transport.now());
         loop {
@@ -344,14 +346,17 @@ impl<T: Transport> Growth<T> {
         records.extend(self.checkpoints.iter().map(|(id, checkpoint)| checkpoint.record(*id)));
         let ours = self.checkpoints.iter().filter(|(id, _)| self.owned.contains(id));
         let offsets = Vec::from_iter(ours.map(|(id, checkpoint)| (*id, checkpoint.next_offset)));
-        self.transact(&records, &offsets)
+        self.transact(records, offsets)
     }
 
     /// An abort is routine while the producer has yet to hear of the new partitions.
-    fn transact(&mut self, records: &[Outgoing], offsets: &[(PartitionId, Offset)]) -> Result<()> {
+    fn transact(&mut self, records: Vec<Outgoing>, offsets: Vec<(PartitionId, Offset)>) -> Result<()> {
+        let mut transaction = Transaction { records, offsets, ..Transaction::default() };
         let deadline = self.transport.now().plus_seconds(DEPARTURE_SECONDS);
         loop {
-            match self.transport.commit(records.iter().map(Outgoing::lend), offsets)? {
+            let ended = self.transport.commit(transaction)?;
+            transaction = ended.transaction;
+            match ended.outcome {
                 Outcome::Committed => return Ok(()),
                 // No state partition is open, so this only waits, where a poll for events would lose some.
                 Outcome::Aborted(_) if self.transport.now() < deadline => {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::carried::CarriedEvent;
 use super::checkpoint::Checkpoint;
-use super::outbox::Outbox;
 use super::registry::{Admission, SchemaWait};
-use super::transport::{FIRST_ARRIVAL, FORWARDED, Incoming, Offset, Outgoing, PartitionId, TRIGGER, Topic};
+use super::transport::{
+    FIRST_ARRIVAL, FORWARDED, Incoming, Offset, Outbox, Outgoing, PartitionId, TRIGGER, Topic,
+};
 use super::{TopicId, WorkerConfig, dead_letter, home_of};
 use crate::domain::event::Event;
 use crate::domain::report::Report;
@@ -20,6 +21,14 @@ use crate::scoring::engine::{Advice, Engine, Refusal, Room};
 /// Records that panicked the engine, by where they were first read. Read again, each becomes a dead letter.
 pub type Panics = BTreeMap<(PartitionId, Offset), Refusal>;
 
+/// What must not be told until its events are committed.
+#[derive(Default)]
+pub struct Receipt {
+    pub counts: PendingCounts,
+    /// For requests for advice, by their ids.
+    pub answers: Vec<(u64, Advice)>,
+}
+
 pub struct Partition {
     id: PartitionId,
     pub engine: Engine,
@@ -32,13 +41,15 @@ pub struct Partition {
     pub carrying: bool,
     clock: Timestamp,
     caught_up: bool,
-    committed_offset: Offset,
-    /// Set from a seal, or any change that only a seal would store, until the commit.
-    sealed: bool,
+    /// The offset in the last checkpoint that was sealed or restored.
+    sealed_offset: Offset,
+    /// Set by any change that only a seal would store.
+    unsealed: bool,
     counts: PendingCounts,
+    answers: Vec<(u64, Advice)>,
+    /// Set from a seal until its commit.
+    sealed: Option<Receipt>,
     dead_letters: u64,
-    /// For requests for advice, by their ids, until their events are committed.
-    pub answers: Vec<(u64, Advice)>,
     pub panics: Panics,
     /// The engine may be half changed, so the partition must be restored before anything is committed.
     pub has_panicked: bool,
@@ -63,8 +74,9 @@ impl Partition {
             carried,
             clock: from.clock,
             caught_up: false,
-            committed_offset: from.next_offset,
-            sealed: false,
+            sealed_offset: from.next_offset,
+            unsealed: false,
+            sealed: None,
             counts: PendingCounts::default(),
             dead_letters: 0,
             answers: Vec::new(),
@@ -75,7 +87,7 @@ impl Partition {
 
     /// The next commit records any events that were skipped, and an id that the checkpoint lacked.
     pub fn start_at(&mut self, next_offset: Offset, topic_id: Option<TopicId>) {
-        self.sealed = self.committed_offset > 0 && self.topic_id != topic_id;
+        self.unsealed = self.sealed_offset > 0 && self.topic_id != topic_id;
         (self.next_offset, self.topic_id) = (next_offset, topic_id);
     }
 
@@ -90,7 +102,7 @@ impl Partition {
         let Some((key, event)) = self.carried.pop_first() else { return false };
         let (hash, record) = (event.original_hash, event.into_record());
         let arrival = record.appended_at.unwrap_or(now);
-        (self.clock, self.sealed) = (self.clock.max(arrival), true);
+        (self.clock, self.unsealed) = (self.clock.max(arrival), true);
         outbox.push_copy(self.id, Outgoing::new(Topic::State, Some(self.id), key, None));
         if let Err(cause) = self.score(&record, None, arrival, room, config, outbox) {
             let mut letter = self.set_aside(record, &cause, config);
@@ -253,14 +265,18 @@ impl Partition {
 
     /// Whatever puts a record in the outbox makes this true: it moves the offset or changes the state.
     pub fn has_work(&self) -> bool {
-        self.sealed
+        self.unsealed
+            || self.sealed.is_some()
             || self.engine.unstored() + self.linker.unstored() > 0
-            || self.next_offset != self.committed_offset
+            || self.next_offset != self.sealed_offset
     }
 
     /// Moves the engine's changes to the outbox. Returns the checkpoint that must follow them.
     pub fn seal(&mut self, config: &WorkerConfig, outbox: &mut Outbox) -> Outgoing {
-        self.sealed = true;
+        (self.sealed_offset, self.unsealed) = (self.next_offset, false);
+        let receipt = self.sealed.get_or_insert_default();
+        receipt.counts.append(std::mem::take(&mut self.counts));
+        receipt.answers.append(&mut self.answers);
         let mut store = |key: &[u8], value: Option<&[u8]>| {
             let (key, value) = (outbox.copy(key), value.map(|value| outbox.copy(value)));
             outbox.push(self.id, Outgoing::new(Topic::State, Some(self.id), key, value));
@@ -278,10 +294,10 @@ impl Partition {
         checkpoint.record(self.id)
     }
 
-    pub fn committed(&mut self) -> PendingCounts {
-        self.panics.clear();
+    /// Notes that all up to the last seal is committed. Later events may have been taken meanwhile.
+    pub fn committed(&mut self) -> Receipt {
+        self.panics.retain(|&(id, offset), _| id != self.id || offset >= self.sealed_offset);
         self.engine.fleet_metrics.publish();
-        (self.committed_offset, self.sealed) = (self.next_offset, false);
-        std::mem::take(&mut self.counts)
+        self.sealed.take().unwrap_or_default()
     }
 }

@@ -23,7 +23,9 @@ const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADWAY_TIMEOUT: Duration = Duration::from_secs(4);
 /// An abort that can't be had at once is left to the next producer, whose start does it.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(1);
-const GLANCE: Duration = Duration::from_micros(200);
+const RETRY_AFTER: Duration = Duration::from_millis(1);
+/// How often a wait for deliveries looks for headway.
+const FLUSH_SLICE_MS: i32 = 100;
 
 type Client = Arc<ThreadedProducer<Context<Deliveries>>>;
 type Offsets = (TopicPartitionList, ConsumerGroupMetadata);
@@ -103,6 +105,8 @@ impl Transactions {
             ("transactional.id", self.id.as_str()),
             ("transaction.timeout.ms", &timeout),
             ("message.timeout.ms", &timeout),
+            // A transaction's records come all at once and are then flushed, so they go in the fewest requests.
+            ("linger.ms", "500"),
             ("delivery.report.only.error", "true"),
             // A transaction often begins while the broker is still closing the last one.
             ("retry.backoff.ms", "5"),
@@ -111,7 +115,7 @@ impl Transactions {
         Ok(producer.init_transactions(HEADWAY_TIMEOUT).map(|()| producer))
     }
 
-    /// Waits here because `commit_transaction` would, in slices of 100 ms.
+    /// Offsets must follow the records: a new owner's barrier comes after only what was delivered by then.
     fn deliver<'a>(
         &self,
         producer: &Client,
@@ -120,13 +124,12 @@ impl Transactions {
     ) -> KafkaResult<()> {
         let (mut waiting, mut headway_at) = (0, Instant::now());
         let mut wait = || {
-            thread::sleep(GLANCE);
-            let now = Instant::now();
+            let (done, now) = (flush(producer), Instant::now());
             if std::mem::replace(&mut waiting, producer.in_flight_count()) != waiting {
                 headway_at = now;
             }
             let in_time = now < deadline.min(headway_at + HEADWAY_TIMEOUT);
-            in_time.then_some(()).ok_or(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut))
+            (done || in_time).then_some(done).ok_or(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut))
         };
         for record in records {
             let may_hold_text = record.topic != Topic::DeadLetters || self.cluster.settings.dead_letter_text;
@@ -144,9 +147,7 @@ impl Transactions {
                 record = returned;
             }
         }
-        while producer.in_flight_count() > 0 {
-            wait()?;
-        }
+        while !wait()? {}
         producer.context().role.lock().as_ref().map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
@@ -179,11 +180,19 @@ fn send_offsets(producer: &Client, (offsets, group): Offsets) -> KafkaResult<()>
     result.recv_timeout(deadline.saturating_duration_since(Instant::now())).unwrap_or(timed_out)
 }
 
+/// Whether every record has been delivered or has failed. The crate's own `flush` sleeps in slices of
+/// 100 ms, and this one wakes with the last delivery.
+fn flush(producer: &Client) -> bool {
+    // SAFETY: the producer outlives the call, which any thread may make.
+    let code = unsafe { rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), FLUSH_SLICE_MS) };
+    RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError
+}
+
 fn retrying(deadline: Instant, call: impl Fn(Duration) -> KafkaResult<()>) -> KafkaResult<()> {
     loop {
         match call(deadline.saturating_duration_since(Instant::now())) {
             Err(KafkaError::Transaction(error)) if error.is_retriable() && Instant::now() < deadline => {
-                thread::sleep(GLANCE)
+                thread::sleep(RETRY_AFTER)
             }
             result => return result,
         }

@@ -1,4 +1,4 @@
-//! The scoring loop: gather events, then commit their reports, state and offsets as one.
+//! The scoring loop: gather events, and commit their reports, state and offsets as one while gathering more.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,21 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::checkpoint::{Input, is_replaced};
-use super::outbox::Outbox;
-use super::partition::{Panics, Partition};
+use super::checkpoint::Input;
+use super::partition::{Panics, Partition, Receipt};
 use super::registry::{SchemaWait, Schemas};
 use super::restore::Restoration;
-use super::transport::{Answer, Outcome, Outgoing, PartitionId, Polled, Position, Transport};
+use super::transport::{
+    Answer, Ended, Outbox, Outcome, PartitionId, Polled, Position, Transaction, Transport,
+};
 use crate::domain::units::Timestamp;
 use crate::formats::codec::Encoding;
 use crate::observe::{Condition, Counter, Heartbeat, Stats};
 use crate::scoring::engine::{Load, Room, Rules};
 
-/// These keep a transaction far inside its timeout, and its buffers small.
-const BATCH_RECORDS: usize = 20_000;
-const BATCH_BYTES: usize = 4 << 20;
-const LONGEST_GATHERING_MS: i64 = 1000;
+/// The most records of expired sessions in one transaction.
+const EXPIRY_RECORDS: usize = 10_000;
 /// How long a step waits when there is nothing to do, and how long it reads state when restoring.
 const SLICE_MS: i64 = 100;
 /// How long a step may go on putting restored partitions to work, while others are running.
@@ -52,6 +51,8 @@ pub struct Worker<L> {
     /// Of the partitions that are being restored after a panic.
     panics: BTreeMap<PartitionId, Panics>,
     outbox: Outbox,
+    /// An empty outbox to take the other's place. None while a transaction has it.
+    spare: Option<Outbox>,
     nonces: fastrand::Rng,
     /// None until the group has first answered.
     in_group: Option<bool>,
@@ -74,6 +75,7 @@ impl<L: Transport> Worker<L> {
             added: BTreeSet::new(),
             panics: BTreeMap::new(),
             outbox: Outbox::default(),
+            spare: Some(Outbox::default()),
             nonces: fastrand::Rng::with_seed(seed),
             in_group: None,
             failing: None,
@@ -81,12 +83,14 @@ impl<L: Transport> Worker<L> {
         }
     }
 
-    /// One turn of the loop. It leaves nothing uncommitted unless the commit fails.
+    /// One turn of the loop. All that it has scored is in a transaction, which may still be open.
     pub fn step(&mut self) -> Result<()> {
         self.schema_wait.reopen(|id, offset| self.transport.seek(id, Position::At(offset)).is_ok());
         self.score_carried()?;
         self.gather()?;
-        self.commit()?;
+        self.end_commit()?;
+        self.expire();
+        self.begin_commit()?;
         self.restore()?;
         self.heartbeat.set_sessions(self.load().sessions);
         self.heartbeat.set_partitions(self.running.len(), self.restoring.values().map(|it| it.progress));
@@ -132,7 +136,7 @@ impl<L: Transport> Worker<L> {
     }
 
     fn is_full(&self, unstored: usize) -> bool {
-        self.outbox.len() + unstored >= BATCH_RECORDS || self.outbox.bytes() >= BATCH_BYTES
+        self.outbox.bytes_with(unstored) >= self.transport.batch_bytes()
     }
 
     /// A partition takes nothing from the events topic until it has scored what `rotwatch grow` left it.
@@ -161,21 +165,21 @@ impl<L: Transport> Worker<L> {
         let mut now = self.transport.now();
         let only_restoring = self.running.is_empty() && !self.restoring.is_empty();
         let interval = i64::from(self.config.commit_ms);
-        // The last commit counts towards the interval, up to half of it.
+        // The rest of the last step counts towards the interval, up to half of it.
         let left = interval - (now.0 - self.gathered_at.0).clamp(0, interval / 2);
         let span = if only_restoring { 1 } else { left.max(1) };
         let during = now.0..now.0 + span;
-        // A worker that is behind gathers for longer than it took to commit, or slow commits would keep it behind.
-        let if_behind =
-            now.0..now.0 + (2 * (now.0 - self.gathered_at.0)).min(LONGEST_GATHERING_MS).max(interval);
         // Kept up as records come, since a worker may have too many partitions to ask each time.
         let (mut load, mut unstored) = (self.load(), self.unstored());
         // Polls at least once, even with a full batch, or a rebalance could never end.
         loop {
-            let polled = self.transport.poll(Duration::from_millis((during.end - now.0).max(0) as u64))?;
+            let wait = if during.contains(&now.0) { during.end - now.0 } else { SLICE_MS };
+            let polled = self.transport.poll(Duration::from_millis(wait as u64))?;
             now = self.transport.now();
-            let limit = if matches!(polled, Polled::Nothing) { &during } else { &if_behind };
-            let regrouped = matches!(polled, Polled::Assigned(_) | Polled::Revoked(_) | Polled::Lost);
+            let mut regrouped = matches!(polled, Polled::Assigned(_) | Polled::Revoked(_) | Polled::Lost);
+            if regrouped {
+                self.end_commit()?;
+            }
             match polled {
                 Polled::Record(record) => {
                     let id = record.partition;
@@ -217,24 +221,32 @@ impl<L: Transport> Worker<L> {
                 }
                 Polled::Nothing => {}
             }
+            if let Some(ended) = self.transport.try_end_commit()? {
+                regrouped |= ended.outcome != Outcome::Committed;
+                self.settle(ended)?;
+            }
             if regrouped {
                 (load, unstored) = (self.load(), self.unstored());
             }
-            if self.is_full(unstored) || !limit.contains(&now.0) {
+            if self.is_full(unstored) || !(during.contains(&now.0) || self.is_committing()) {
                 break;
             }
         }
         self.gathered_at = now;
-        // A full batch takes some too, or nothing would expire in a backlog. A failing one must not grow.
-        let room = if self.failing.is_none() { BATCH_RECORDS / 2 } else { 0 };
-        let share = room.div_ceil(self.running.len().max(1));
-        for partition in self.running.values_mut() {
-            partition.expire(now, share, &self.config, &mut self.outbox);
-        }
         Ok(())
     }
 
+    fn expire(&mut self) {
+        // A full batch takes some too, or nothing would expire in a backlog. A failing one must not grow.
+        let room = if self.failing.is_none() { EXPIRY_RECORDS } else { 0 };
+        let share = room.div_ceil(self.running.len().max(1));
+        for partition in self.running.values_mut() {
+            partition.expire(self.gathered_at, share, &self.config, &mut self.outbox);
+        }
+    }
+
     /// The broker checks our generation, not what we own, so a partition's output must go with it.
+    /// No transaction may be open, since an abort would bring some of that output back.
     fn release(&mut self, id: PartitionId) -> Result<()> {
         self.running.remove(&id);
         self.added.remove(&id);
@@ -246,54 +258,57 @@ impl<L: Transport> Worker<L> {
         }
     }
 
-    /// There is no poll in here, so no partition can leave between sealing and committing.
-    fn commit(&mut self) -> Result<()> {
-        if !self.running.values().any(Partition::has_work) {
-            if self.restoring.is_empty() {
-                self.failing = None;
-            }
+    fn is_committing(&self) -> bool {
+        self.spare.is_none()
+    }
+
+    /// There is no poll in here, so no partition can leave between sealing and beginning.
+    fn begin_commit(&mut self) -> Result<()> {
+        let mut transaction = Transaction::default();
+        for (id, partition) in self.running.iter_mut().filter(|(_, partition)| partition.has_work()) {
+            transaction.records.push(partition.seal(&self.config, &mut self.outbox));
+            transaction.offsets.push((*id, partition.next_offset));
+            transaction.topic_ids.extend(partition.topic_id);
+        }
+        if transaction.offsets.is_empty() {
+            self.failing.take_if(|_| self.restoring.is_empty());
             return Ok(());
         }
-        // When a topic is made anew, librdkafka reads on from its offsets in the old one and says nothing.
-        let topic_id = match self.transport.events_id() {
-            Ok(topic_id) => topic_id,
-            Err(cause) => {
-                self.count(Outcome::Aborted(cause));
-                return Ok(());
-            }
-        };
-        let outdated = self.running.iter().filter(|(_, partition)| is_replaced(partition.topic_id, topic_id));
-        for id in Vec::from_iter(outdated.map(|(id, _)| *id)) {
-            self.begin_restore(id, None)?;
+        transaction.outbox = std::mem::replace(&mut self.outbox, self.spare.take().unwrap_or_default());
+        self.transport.begin_commit(transaction);
+        // Gathering beside a transaction that keeps failing would add a batch to it each time.
+        if self.failing.is_some() { self.end_commit() } else { Ok(()) }
+    }
+
+    /// Waits for the transaction that is open, if one is.
+    pub fn end_commit(&mut self) -> Result<()> {
+        if self.is_committing() {
+            let ended = self.transport.end_commit()?;
+            self.settle(ended)?;
         }
-        let mut busy = Vec::from_iter(self.running.iter_mut().filter(|(_, partition)| partition.has_work()));
-        if busy.is_empty() {
-            return Ok(());
+        Ok(())
+    }
+
+    fn settle(&mut self, Ended { transaction, outcome, took }: Ended) -> Result<()> {
+        let Transaction { mut outbox, offsets, .. } = transaction;
+        if matches!(outcome, Outcome::Aborted(_)) {
+            outbox.append(&mut self.outbox);
+            std::mem::swap(&mut outbox, &mut self.outbox);
         }
-        let checkpoints = Vec::from_iter(
-            busy.iter_mut().map(|(_, partition)| partition.seal(&self.config, &mut self.outbox)),
-        );
-        let offsets = Vec::from_iter(busy.iter().map(|(id, partition)| (**id, partition.next_offset)));
-        let (count, records) = (
-            self.outbox.len() + checkpoints.len(),
-            self.outbox.records().chain(checkpoints.iter().map(Outgoing::lend)),
-        );
-        let span = tracing::info_span!("commit", records = count, partitions = offsets.len());
-        let outcome =
-            span.in_scope(|| self.config.stats.time_commit(|| self.transport.commit(records, &offsets)))?;
-        match outcome {
-            Outcome::Committed => {
-                self.outbox.clear();
-                for (_, partition) in &mut busy {
-                    self.config.stats.commit(partition.committed());
-                    for (request, advice) in partition.answers.drain(..) {
-                        self.transport.send_advice(request, &advice);
-                    }
+        outbox.clear();
+        self.spare = Some(outbox);
+        for (id, _) in offsets {
+            match (&outcome, self.running.get_mut(&id)) {
+                (Outcome::Committed, Some(partition)) => {
+                    let Receipt { counts, answers } = partition.committed();
+                    self.config.stats.commit(counts);
+                    answers.iter().for_each(|(request, advice)| self.transport.send_advice(*request, advice));
                 }
+                (Outcome::Unknown(_), _) => self.begin_restore(id, None)?,
+                _ => {}
             }
-            Outcome::Aborted(_) => {}
-            Outcome::Unknown(_) => offsets.iter().try_for_each(|(id, _)| self.begin_restore(*id, None))?,
         }
+        self.config.stats.note_commit(took);
         self.count(outcome);
         Ok(())
     }
@@ -315,6 +330,7 @@ impl<L: Transport> Worker<L> {
             self.added.insert(id);
             return Ok(());
         }
+        self.end_commit()?;
         if let Some(partition) = self.running.get_mut(&id) {
             self.panics.insert(id, std::mem::take(&mut partition.panics));
             // Only to save reading a backlog that would be thrown away.
@@ -334,12 +350,11 @@ impl<L: Transport> Worker<L> {
         let online = self.restoring.iter().filter(|(id, _)| !self.transport.is_offline(**id));
         let barriers = Vec::from_iter(online.filter_map(|(_, restoration)| restoration.barrier(now)));
         if !barriers.is_empty() {
-            let outcome = self.transport.commit(barriers.iter().map(Outgoing::lend), &[])?;
-            for id in barriers
-                .iter()
-                .filter_map(|barrier| barrier.partition)
-                .filter(|_| outcome == Outcome::Committed)
-            {
+            self.end_commit()?;
+            let Ended { transaction, outcome, .. } =
+                self.transport.commit(Transaction { records: barriers, ..Transaction::default() })?;
+            let written = transaction.records.iter().filter(|_| outcome == Outcome::Committed);
+            for id in written.filter_map(|barrier| barrier.partition) {
                 self.restoring.entry(id).and_modify(|restoration| restoration.barrier_committed(now));
             }
             self.count(outcome);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::histogram::Histogram;
 use super::parts::{Heartbeat, PartStatus};
@@ -51,6 +51,11 @@ pub struct PendingCounts {
 impl PendingCounts {
     pub fn add(&mut self, counter: Counter) {
         self.counts[counter as usize] += 1;
+    }
+
+    pub fn append(&mut self, mut later: Self) {
+        self.counts.iter_mut().zip(later.counts).for_each(|(count, more)| *count += more);
+        self.arrivals.append(&mut later.arrivals);
     }
 
     /// Counts an event that the engine took, and hands on its report.
@@ -125,8 +130,12 @@ impl Stats {
     pub fn time_commit<T>(&self, commit: impl FnOnce() -> T) -> T {
         let began = Instant::now();
         let outcome = commit();
-        self.commit_duration.record([(began.elapsed().as_secs_f64(), 1)]);
+        self.note_commit(began.elapsed());
         outcome
+    }
+
+    pub fn note_commit(&self, took: Duration) {
+        self.commit_duration.record([(took.as_secs_f64(), 1)]);
     }
 
     pub fn get(&self, counter: Counter) -> u64 {

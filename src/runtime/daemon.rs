@@ -242,7 +242,7 @@ impl Daemon {
                 while !stop.is_cancelled() {
                     worker.step()?;
                 }
-                Ok(())
+                worker.end_commit()
             });
         }
     }

@@ -30,6 +30,8 @@ const DAY_SECONDS: u32 = 86_400;
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Sabotage {
     AbortedOutputIsDropped,
+    AbortedOutputGoesAfterLaterOutput,
+    GenerationIsNotChecked,
     UnknownIsTakenForAborted,
     RevocationIsIgnored,
     RestoreReadsAbortedState,
@@ -280,6 +282,8 @@ fn the_simulation_catches_a_broken_abort_path_or_restore() {
     use Sabotage::*;
     for sabotage in [
         AbortedOutputIsDropped,
+        AbortedOutputGoesAfterLaterOutput,
+        GenerationIsNotChecked,
         UnknownIsTakenForAborted,
         RevocationIsIgnored,
         RestoreReadsAbortedState,

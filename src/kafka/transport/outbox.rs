@@ -4,7 +4,10 @@
 
 use std::ops::Range;
 
-use super::transport::{Outgoing, PartitionId, RecordRef};
+use super::record::{Outgoing, PartitionId, RecordRef};
+
+/// What a record costs besides its key and value, here and in librdkafka.
+const RECORD_BYTES: usize = 200;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -14,12 +17,9 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn len(&self) -> usize {
-        self.records.len()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes.len()
+    /// About how much memory it would take with `more` records.
+    pub fn bytes_with(&self, more: usize) -> usize {
+        self.bytes.len() + (self.records.len() + more) * RECORD_BYTES
     }
 
     /// Stores a key or a value, for a record that is yet to be pushed.
@@ -45,6 +45,18 @@ impl Outbox {
 
     pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
         self.records.iter().map(|(_, record)| record.lend_by(|span| &self.bytes[span.clone()]))
+    }
+
+    /// Moves `later`'s records to the end of these.
+    pub fn append(&mut self, later: &mut Self) {
+        let shift = self.bytes.len();
+        self.bytes.append(&mut later.bytes);
+        for (from, mut record) in later.records.drain(..) {
+            for span in record.key.iter_mut().chain(&mut record.value) {
+                *span = span.start + shift..span.end + shift;
+            }
+            self.records.push((from, record));
+        }
     }
 
     pub fn forget(&mut self, partition: PartitionId) {

@@ -1,5 +1,7 @@
 //! Kafka in memory: transactions, the last stable offset, compaction and a cooperative group.
 
+mod commit;
+
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::num::NonZeroU128;
@@ -13,6 +15,7 @@ use super::Sabotage;
 use crate::domain::units::Timestamp;
 use crate::kafka::TopicId;
 use crate::kafka::transport::*;
+use commit::Commit;
 
 pub const PARTITIONS: i32 = 3;
 const TRANSACTION_SECONDS: u32 = 2;
@@ -33,11 +36,12 @@ pub struct Cluster {
     sabotage: Option<Sabotage>,
     /// A slot with no record is a transaction's marker, or was compacted away.
     logs: BTreeMap<(Topic, PartitionId), Vec<Option<Entry>>>,
-    transactions: Vec<Transaction>,
+    transactions: Vec<TransactionState>,
     offsets: BTreeMap<PartitionId, Offset>,
     members: Vec<Member>,
     /// The group's view. An evicted member still believes in its own.
     owners: BTreeMap<PartitionId, usize>,
+    generation: u32,
 }
 
 struct Entry {
@@ -45,7 +49,7 @@ struct Entry {
     transaction: Option<usize>,
 }
 
-struct Transaction {
+struct TransactionState {
     /// None while it is open.
     committed: Option<bool>,
     deadline: Timestamp,
@@ -78,11 +82,16 @@ impl Cluster {
             offsets: BTreeMap::new(),
             members: Vec::new(),
             owners: BTreeMap::new(),
+            generation: 0,
         }
     }
 
     fn unlucky(&mut self, one_in: u8) -> bool {
         self.faults && self.rng.u8(..one_in) == 0
+    }
+
+    fn events_id(&mut self) -> Answer<Option<TopicId>> {
+        if self.unlucky(20) { Err("no answer".into()) } else { Ok(Some(self.events_id)) }
     }
 
     pub fn append(&mut self, record: RecordRef, transaction: Option<usize>) {
@@ -118,7 +127,7 @@ impl Cluster {
     pub fn pass(&mut self, millis: i64) {
         self.now.0 += millis;
         for id in 0..self.transactions.len() {
-            let Transaction { committed, deadline, may_commit, .. } = self.transactions[id];
+            let TransactionState { committed, deadline, may_commit, .. } = self.transactions[id];
             if committed.is_none() && deadline <= self.now {
                 let commit = may_commit && self.rng.bool();
                 self.end(id, commit);
@@ -197,6 +206,7 @@ impl Cluster {
                 && let Some(&member) = self.rng.choice(&present)
             {
                 self.owners.insert(partition, member);
+                self.generation += 1;
                 self.members[member].news.push_back(Polled::Assigned(vec![partition]));
                 present.iter().for_each(|member| self.members[*member].behind = self.rng.bool());
             }
@@ -211,18 +221,30 @@ pub struct Connection {
     /// Each with its position, and whether its end has been announced.
     inputs: BTreeMap<PartitionId, (Offset, bool)>,
     states: BTreeMap<PartitionId, Offset>,
+    commit: Option<Commit>,
+    batch_bytes: usize,
+    /// Aborted output that a sabotage keeps back.
+    withheld: Outbox,
 }
 
 impl Connection {
     pub fn join(cluster: &Rc<RefCell<Cluster>>) -> Self {
-        let members = &mut cluster.borrow_mut().members;
+        let Cluster { members, rng, .. } = &mut *cluster.borrow_mut();
         members.push(Member { in_group: true, ..Member::default() });
         Self {
             cluster: Rc::clone(cluster),
             member: members.len() - 1,
             inputs: BTreeMap::new(),
             states: BTreeMap::new(),
+            commit: None,
+            // From a report or two up to more than there ever is.
+            batch_bytes: 1 << rng.u8(12..20),
+            withheld: Outbox::default(),
         }
+    }
+
+    fn advance(&mut self) {
+        self.commit.iter_mut().for_each(|commit| commit.advance(&mut self.cluster.borrow_mut()));
     }
 
     fn rebalance(&mut self) -> Option<Polled> {
@@ -292,55 +314,45 @@ impl Transport for Connection {
         self.inputs.get_mut(&partition).map(|input| *input = (position, false)).ok_or("not assigned".into())
     }
 
-    fn commit<'a>(
-        &mut self,
-        records: impl Iterator<Item = RecordRef<'a>>,
-        offsets: &[(PartitionId, Offset)],
-    ) -> Result<Outcome> {
-        let records = Vec::from_iter(records);
-        let cluster = &mut *self.cluster.borrow_mut();
-        let (id, deadline) = (cluster.transactions.len(), cluster.now.plus_seconds(TRANSACTION_SECONDS));
-        let open = Transaction {
-            committed: None,
-            deadline,
-            may_commit: false,
-            offsets: Vec::new(),
-            touched: BTreeSet::new(),
-        };
-        cluster.transactions.push(open);
-        let cut_short = cluster.unlucky(8).then(|| cluster.rng.usize(..=records.len()));
-        records
-            .iter()
-            .take(cut_short.unwrap_or(usize::MAX))
-            .for_each(|record| cluster.append(*record, Some(id)));
-        if cut_short.is_some() && cluster.rng.bool() {
-            return Err(Killed.into());
+    fn begin_commit(&mut self, mut transaction: Transaction) {
+        assert!(self.commit.is_none(), "a producer has one transaction at a time");
+        if !transaction.offsets.is_empty() {
+            transaction.outbox.append(&mut self.withheld);
         }
+        self.commit = Some(Commit::begin(&mut self.cluster.borrow_mut(), self.member, transaction));
+        let stages = self.cluster.borrow_mut().rng.u8(..4);
+        (0..stages).for_each(|_| self.advance());
+    }
 
-        // As on a real broker, the generation is checked and ownership isn't.
-        let member = &mut cluster.members[self.member];
-        let fenced = !offsets.is_empty() && (!member.in_group || std::mem::take(&mut member.behind));
-        if cut_short.is_some() || fenced {
-            cluster.end(id, false);
-            let dropped = cluster.sabotage == Some(Sabotage::AbortedOutputIsDropped);
-            return Ok(if dropped { Outcome::Committed } else { Outcome::Aborted("aborted".into()) });
+    fn try_end_commit(&mut self) -> Result<Option<Ended>> {
+        if self.commit.is_some() && self.cluster.borrow_mut().rng.bool() {
+            self.advance();
         }
-        (cluster.transactions[id].offsets, cluster.transactions[id].may_commit) = (offsets.to_vec(), true);
-        let unanswered = cluster.unlucky(8);
-        if !unanswered || cluster.rng.bool() {
-            cluster.end(id, true);
+        let Some(commit) = self.commit.take_if(|commit| commit.has_ended()) else { return Ok(None) };
+        let mut ended = commit.end()?;
+        let reorders = self.cluster.borrow().sabotage == Some(Sabotage::AbortedOutputGoesAfterLaterOutput);
+        if reorders && matches!(ended.outcome, Outcome::Aborted(_)) {
+            self.withheld.append(&mut ended.transaction.outbox);
         }
-        match cluster.sabotage {
-            _ if !unanswered => Ok(Outcome::Committed),
-            _ if cluster.rng.bool() => Err(Killed.into()),
-            Some(Sabotage::UnknownIsTakenForAborted) => Ok(Outcome::Aborted("no answer".into())),
-            _ => Ok(Outcome::Unknown("no answer".into())),
+        Ok(Some(ended))
+    }
+
+    fn end_commit(&mut self) -> Result<Ended> {
+        assert!(self.commit.is_some(), "it would wait for ever");
+        loop {
+            if let Some(ended) = self.try_end_commit()? {
+                return Ok(ended);
+            }
         }
     }
 
+    fn batch_bytes(&self) -> usize {
+        self.batch_bytes
+    }
+
     fn input_bounds(&mut self, partition: PartitionId) -> Answer<InputBounds> {
-        let topic_id = self.events_id()?;
         let mut cluster = self.cluster.borrow_mut();
+        let topic_id = cluster.events_id()?;
         if cluster.unanswering == Some(partition) {
             cluster.pass(2000);
             return Err("its leader doesn't answer".into());
@@ -351,11 +363,6 @@ impl Transport for Connection {
         let bounds =
             InputBounds { topic_id, committed: cluster.offsets.get(&partition).copied(), earliest: 0, end };
         (!unstable && !cluster.unlucky(4)).then_some(bounds).ok_or("no answer".into())
-    }
-
-    fn events_id(&mut self) -> Answer<Option<TopicId>> {
-        let mut cluster = self.cluster.borrow_mut();
-        if cluster.unlucky(20) { Err("no answer".into()) } else { Ok(Some(cluster.events_id)) }
     }
 
     fn is_offline(&self, _: PartitionId) -> bool {

@@ -1,13 +1,8 @@
-//! All that the scoring worker needs of Kafka, so that it can also run in a simulation.
+//! Records as they are read and written, and the headers that we give them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Result;
-
-use super::TopicId;
 use crate::domain::units::Timestamp;
-use crate::scoring::engine::Advice;
 
 pub type PartitionId = i32;
 pub type Offset = i64;
@@ -91,79 +86,6 @@ impl Outgoing {
     pub fn bytes(&self) -> usize {
         [&self.key, &self.value].into_iter().flatten().map(Vec::len).sum()
     }
-}
-
-pub enum Polled {
-    Record(Incoming),
-    /// There is nothing more for now. The offset is past any transaction markers.
-    CaughtUp(PartitionId, Option<Offset>),
-    Assigned(Vec<PartitionId>),
-    Revoked(Vec<PartitionId>),
-    /// The group has gone on without us.
-    Lost,
-    Nothing,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Position {
-    Beginning,
-    At(Offset),
-    End,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Outcome {
-    Committed,
-    /// Certainly not committed, which is routine in a rebalance.
-    Aborted(String),
-    /// It may have committed. Only a restore can tell.
-    Unknown(String),
-}
-
-/// An `Err` says why the brokers can't answer yet. Ask again later.
-pub type Answer<T> = Result<T, String>;
-
-/// Any other `Err` is fatal. Every call blocks, for seconds at most.
-pub trait Transport {
-    fn now(&self) -> Timestamp;
-
-    /// The only call in which partitions come and go. New ones are read from their end, until `seek`.
-    fn poll(&mut self, wait: Duration) -> Result<Polled>;
-
-    fn seek(&mut self, partition: PartitionId, to: Position) -> Answer<()>;
-
-    /// One transaction. It is fenced against other owners only if it has offsets.
-    fn commit<'a>(
-        &mut self,
-        records: impl Iterator<Item = RecordRef<'a>>,
-        offsets: &[(PartitionId, Offset)],
-    ) -> Result<Outcome>;
-
-    fn input_bounds(&mut self, partition: PartitionId) -> Answer<InputBounds>;
-    /// The id that the events topic has now. None if the brokers give no ids.
-    fn events_id(&mut self) -> Answer<Option<TopicId>>;
-    /// Whether its events or its state had no leader a moment ago. It doesn't block.
-    fn is_offline(&self, partition: PartitionId) -> bool;
-
-    /// Answers a request for advice, once its events are committed. It may be lost, and doesn't block.
-    fn send_advice(&mut self, _request: u64, _advice: &Advice) {}
-
-    fn open_state(&mut self, partition: PartitionId) -> Result<()>;
-    fn close_state(&mut self, partition: PartitionId) -> Result<()>;
-    /// The next committed record of any open state partition.
-    fn poll_state(&mut self, wait: Duration) -> Result<Option<Incoming>>;
-    /// Only to show progress: it can't say when a restore is done.
-    fn state_end(&mut self, _partition: PartitionId) -> Option<Offset> {
-        None
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct InputBounds {
-    pub topic_id: Option<TopicId>,
-    pub committed: Option<Offset>,
-    pub earliest: Offset,
-    pub end: Offset,
 }
 
 /// A header that asks for advice once its event has been scored.
