@@ -14,7 +14,7 @@ use serde_json::json;
 use super::timeline::printable;
 use crate::domain::event::Event;
 use crate::domain::limits;
-use crate::domain::report::{Action, Mode, Priority, Recommendation, Report};
+use crate::domain::report::{Action, Mode, Priority, Recommendation, Report, Signal};
 use crate::domain::units::{Tokens, hash};
 use crate::formats::codec::json;
 use crate::formats::files;
@@ -84,7 +84,12 @@ impl Hook {
             return Ok(());
         };
         let mut news = Vec::new();
-        for advice in report.recommendations.iter().filter(|advice| advice.priority >= self.min_priority) {
+        // Cost advice is `low` unless a policy asks for it.
+        let is_wanted = |advice: &&Recommendation| {
+            advice.priority >= self.min_priority
+                && (advice.signal, advice.priority) != (Signal::Cost, Priority::Low)
+        };
+        for advice in report.recommendations.iter().filter(is_wanted) {
             if news.len() < MOST_AT_ONCE && is_news(&report, advice)? {
                 news.push(advice);
             }

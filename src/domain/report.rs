@@ -275,6 +275,7 @@ string_enum! {
         Distraction,
         Confusion,
         Clash,
+        Cost,
     }
 }
 

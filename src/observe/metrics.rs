@@ -3,9 +3,10 @@
 use super::histogram::Histogram;
 use super::parts::Partitions;
 use super::{Condition, Counter, Stats};
+use crate::domain::cost::{CacheMiss, Usd};
 use crate::domain::report::{Signal, Status};
 use crate::observe::clock;
-use crate::scoring::fleet_metrics::LabelSet;
+use crate::scoring::fleet_metrics::{LabelSet, Spend};
 
 pub struct Metric {
     /// Without the prefix `rotwatch`, and without the suffixes that Prometheus wants.
@@ -16,6 +17,8 @@ pub struct Metric {
 
 pub enum Kind {
     Counter(Reader<u64>),
+    /// A counter of dollars.
+    Dollars(Reader<f64>),
     Gauge(Reader<u64>),
     /// A gauge in seconds.
     Age(Reader<f64>),
@@ -32,7 +35,7 @@ pub fn all() -> impl Iterator<Item = Metric> {
         help: counter.help(),
         kind: Kind::Counter(Box::new(move |stats| vec![(Labels::new(), stats.get(counter))])),
     });
-    counters.chain(process_metrics()).chain(fleet_metrics())
+    counters.chain(process_metrics()).chain(fleet_metrics()).chain(spend_metrics())
 }
 
 fn process_metrics() -> [Metric; 8] {
@@ -87,12 +90,12 @@ fn fleet_metrics() -> [Metric; 3] {
         Metric {
             name: "live_agents",
             help: "Sessions that have neither ended nor expired, by their latest status.",
-            kind: Kind::Gauge(by_label_set("status", Status::ALL, |set| &set.live)),
+            kind: Kind::Gauge(by_label_set("status", Status::ALL, |set| set.live)),
         },
         Metric {
             name: "source_triggers",
             help: "Triggers in committed reports, by source and signal.",
-            kind: Kind::Counter(by_label_set("signal", Signal::ALL, |set| &set.triggers)),
+            kind: Kind::Counter(by_label_set("signal", Signal::ALL, |set| set.triggers)),
         },
         Metric {
             name: "last_event_age",
@@ -103,6 +106,40 @@ fn fleet_metrics() -> [Metric; 3] {
             })),
         },
     ]
+}
+
+fn spend_metrics() -> [Metric; 8] {
+    let counter = |name, help, figure| Metric { name, help, kind: Kind::Counter(of_spend(figure)) };
+    [
+        Metric {
+            name: "cost_usd",
+            help: "What a source's model calls cost, where the price is known.",
+            kind: Kind::Dollars(of_spend(|spend| spend.usd.dollars())),
+        },
+        counter("llm_calls", "A source's model calls.", |spend| spend.calls),
+        counter("unpriced_calls", "Model calls whose price is unknown.", |spend| spend.unpriced_calls as u64),
+        counter("overflows", "Model calls that were refused as too long.", |spend| spend.overflows),
+        counter("prompt_tokens", "Tokens sent to models, cached ones included.", |spend| spend.prompt_tokens),
+        counter("cache_read_tokens", "Prompt tokens that were read from a cache.", |spend| {
+            spend.cache_read_tokens
+        }),
+        Metric {
+            name: "cache_misses",
+            help: "Model calls that missed the cache, by likely cause.",
+            kind: Kind::Counter(by_label_set("cause", CacheMiss::ALL, |set| set.spend.misses)),
+        },
+        Metric {
+            name: "cache_miss_usd",
+            help: "What those calls cost beyond what a hit would have.",
+            kind: Kind::Dollars(by_label_set("cause", CacheMiss::ALL, |set| {
+                set.spend.miss_usd.map(Usd::dollars)
+            })),
+        },
+    ]
+}
+
+fn of_spend<T: 'static>(figure: fn(&Spend) -> T) -> Reader<T> {
+    Box::new(move |stats| label_sets(stats).map(|(labels, set)| (labels, figure(&set.spend))).collect())
 }
 
 fn conditions(stats: &Stats) -> Vec<(Labels, u64)> {
@@ -124,16 +161,16 @@ fn by_worker(figure: fn(Partitions) -> u64) -> Reader<u64> {
 }
 
 /// Zeros are given too, or a rate would miss a series' first rise.
-fn by_label_set<W: ToString + Sync>(
+fn by_label_set<W: ToString + Sync, T: 'static, const N: usize>(
     name: &'static str,
     values: &'static [W],
-    figures: fn(&LabelSet) -> &[u64],
-) -> Reader<u64> {
+    figures: fn(&LabelSet) -> [T; N],
+) -> Reader<T> {
     Box::new(move |stats| {
         let mut series = Vec::new();
         for (labels, set) in label_sets(stats) {
             for (value, figure) in values.iter().zip(figures(&set)) {
-                series.push(([&labels[..], &[(name.to_owned(), value.to_string())]].concat(), *figure));
+                series.push(([&labels[..], &[(name.to_owned(), value.to_string())]].concat(), figure));
             }
         }
         series

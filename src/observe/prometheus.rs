@@ -33,7 +33,7 @@ impl Collector for AllMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for Metric { name, help, kind } in metrics::all() {
             let (unit, metric_type) = match kind {
-                Kind::Counter(_) => (None, MetricType::Counter),
+                Kind::Counter(_) | Kind::Dollars(_) => (None, MetricType::Counter),
                 Kind::Gauge(_) => (None, MetricType::Gauge),
                 Kind::Age(_) => (Some(&Unit::Seconds), MetricType::Gauge),
                 Kind::Durations(_) => (Some(&Unit::Seconds), MetricType::Histogram),
@@ -41,6 +41,9 @@ impl Collector for AllMetrics {
             let mut metric = encoder.encode_descriptor(name, help, unit, metric_type)?;
             match kind {
                 Kind::Counter(read) => read(&self.0).iter().try_for_each(|(labels, value)| {
+                    metric.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None)
+                }),
+                Kind::Dollars(read) => read(&self.0).iter().try_for_each(|(labels, value)| {
                     metric.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None)
                 }),
                 Kind::Gauge(read) => read(&self.0)

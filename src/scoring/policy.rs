@@ -21,6 +21,9 @@ pub struct Policy {
     /// Stands in for the model's window where it is smaller.
     pub budget_tokens: Option<Tokens>,
     pub lead_calls: Option<f64>,
+    /// Whether advice to compact because it pays triggers. Otherwise it is only listed.
+    #[serde(default)]
+    pub cost_advice: bool,
 }
 
 /// Every part that is given must fit.

@@ -93,6 +93,11 @@ fn metrics_count_the_fleet_by_listed_labels_and_a_restart_does_not_look_like_rec
         [triggers; 2]
     );
     assert!(scrape.sum("source_triggers_total", "overflow") > 0.0);
+    let spent = scrape.sum("cost_usd_total", SEARCH);
+    assert!(
+        spent > 0.0 && (spent - 3e-6 * scrape.sum("prompt_tokens_total", SEARCH)).abs() < 1e-9,
+        "{spent}"
+    );
     assert!(!scrape.0.contains("agent-") && !scrape.0.contains("unlisted"));
 
     let age = |daemon| Scrape::of(daemon).sum("last_event_age_seconds", SEARCH);

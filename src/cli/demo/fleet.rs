@@ -4,19 +4,25 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::domain::event::{
-    Body, Compacted, Event, Kind, LlmCall, NewChunk, Outcome, TaskStarted, ToolCall, Usage, Verdict,
+    Body, Compacted, Event, FinishReason, Kind, LlmCall, NewChunk, Outcome, TaskStarted, ToolCall, Usage,
+    Verdict,
 };
-use crate::domain::report::{Action, Mode, Priority, Recommendation, Report};
+use crate::domain::report::{Action, Mode, Priority, Recommendation, Report, Signal};
 use crate::domain::units::{TextHash, Timestamp, Tokens};
 use crate::scoring::digest;
+use crate::scoring::policy::{Policy, Scope};
 
 /// Calls in a session. Each habit shows itself well before the end.
 const SESSION_CALLS: u32 = 48;
 /// Calls that an agent takes to act on a trigger, so that the sickness can be seen.
 const REACTION_CALLS: u32 = 2;
-/// Fatigue takes hours, so one agent's first calls lie in the past, this far apart.
-const PAST_CALLS: u32 = 26;
-const PAST_CALL_SECONDS: u32 = 240;
+/// Fatigue takes hours, so one agent's first calls lie in the past, too far apart for its cache.
+const PAST_CALLS: u32 = 21;
+const PAST_CALL_SECONDS: u32 = 330;
+const CACHE_SECONDS: u32 = 300;
+/// The agent that takes cost advice, and the calls in each of its turns.
+const THRIFTY: &str = "assistant";
+const TURN_CALLS: u32 = 4;
 /// The sub-agent, and the agent that started it.
 const HELPER: (&str, &str) = ("explorer", "coder-1");
 
@@ -34,12 +40,13 @@ enum Behaviour {
     UsesOldDocuments,
     BuriesRequirements,
     NeverRests,
+    CarriesEverything,
 }
 
 const CAST: &[(&str, &str, &str, Behaviour)] = &[
     ("coder", "platform", "claude-sonnet-4", Behaviour::Hoards),
     (HELPER.0, "platform", "claude-haiku-3.5", Behaviour::Steady),
-    ("migrator", "platform", "gpt-4.1", Behaviour::NeverRests),
+    ("migrator", "platform", "claude-sonnet-4-5", Behaviour::NeverRests),
     ("log-reader", "platform", "gpt-4o", Behaviour::Gorges),
     ("test-fixer", "platform", "claude-sonnet-4-5", Behaviour::Loops),
     ("refactorer", "platform", "claude-opus-4", Behaviour::Rereads),
@@ -51,7 +58,15 @@ const CAST: &[(&str, &str, &str, Behaviour)] = &[
     ("support", "payments", "gpt-4o-mini", Behaviour::Juggles),
     ("auditor", "payments", "claude-haiku-3.5", Behaviour::UsesOldDocuments),
     ("reporter", "payments", "claude-sonnet-4", Behaviour::Steady),
+    (THRIFTY, "payments", "claude-opus-4-7", Behaviour::CarriesEverything),
 ];
+
+/// For a configuration that has none of its own.
+pub fn policies() -> Vec<Policy> {
+    let scope = Scope { agent_name: Some(THRIFTY.into()), ..Scope::default() };
+    let thrifty = Policy { name: "thrifty".into(), scope, cost_advice: true, ..Policy::default() };
+    vec![thrifty, Policy { name: "default".into(), ..Policy::default() }]
+}
 
 pub struct Fleet {
     agents: Vec<SimulatedAgent>,
@@ -65,6 +80,8 @@ struct SimulatedAgent {
     calls: u32,
     /// What its prompt holds.
     chunks: Vec<NewChunk>,
+    /// The ids in its latest prompt, and when that was sent.
+    cached: (Vec<String>, Timestamp),
     cured: bool,
     /// Advice, and the call at which to act on it.
     due: Vec<(u32, Recommendation)>,
@@ -114,7 +131,8 @@ impl Fleet {
             self.agents.iter_mut().find(addressed).filter(|_| report.policy.mode == Mode::Enforce)
         {
             for advice in report.triggers().filter(|advice| advice.action != Action::PlanCompaction) {
-                let delay = if advice.priority == Priority::Critical { 0 } else { REACTION_CALLS };
+                let at_once = advice.priority == Priority::Critical || advice.signal == Signal::Cost;
+                let delay = if at_once { 0 } else { REACTION_CALLS };
                 agent.due.push((agent.calls + delay, advice.clone()));
             }
         }
@@ -128,6 +146,7 @@ impl SimulatedAgent {
             session: format!("s{:08x}", rng.u32(..)),
             calls: 0,
             chunks: Vec::new(),
+            cached: Default::default(),
             cured: false,
             due: Vec::new(),
         }
@@ -151,20 +170,34 @@ impl SimulatedAgent {
                 .push(Body::RecommendationResult { recommendation_id: advice.id, result: Verdict::Applied });
         }
         self.calls += 1;
-        let usage = Usage {
-            input_tokens: self.size(),
-            cache_read_tokens: self.size().times(0.8),
-            output_tokens: Tokens(rng.u64(80..400)),
-            ..Usage::default()
-        };
+        let usage = Usage { output_tokens: Tokens(rng.u64(80..400)), ..self.send_prompt(now) };
         let (model, call_id) = (Some(CAST[self.role].2.into()), Some(format!("call-{}", self.calls)));
-        events.push(Body::LlmCall(LlmCall { model, call_id, usage, ..LlmCall::default() }));
+        let finish_reason = Some(if self.ends_turn() { FinishReason::Stop } else { FinishReason::ToolCalls });
+        events.push(Body::LlmCall(LlmCall { model, call_id, usage, finish_reason, ..LlmCall::default() }));
         events.push(self.add(NewChunk { kind: Kind::Reply, ..self.chunk("reply", usage.output_tokens.0) }));
-        self.work(now, rng, &mut events);
+        if !self.ends_turn() {
+            self.work(now, rng, &mut events);
+        }
         if self.calls == SESSION_CALLS {
             events.push(Body::SessionEnded { outcome: Some(Outcome::Success) });
         }
         events
+    }
+
+    fn ends_turn(&self) -> bool {
+        CAST[self.role].0 == THRIFTY && self.calls.is_multiple_of(TURN_CALLS)
+    }
+
+    /// The cache has as much of the prompt's start as is unchanged. Only Anthropic counts what is written to it.
+    fn send_prompt(&mut self, now: Timestamp) -> Usage {
+        let ids = self.chunks.iter().map(|chunk| chunk.chunk_id.clone()).collect();
+        let (before, at) = std::mem::replace(&mut self.cached, (ids, now));
+        let is_warm = now <= at.plus_seconds(CACHE_SECONDS);
+        let unchanged =
+            self.chunks.iter().zip(before).take_while(|(chunk, id)| is_warm && chunk.chunk_id == *id);
+        let (size, read) = (self.size(), unchanged.map(|(chunk, _)| chunk.tokens).sum());
+        let written = if CAST[self.role].2.starts_with("claude") { size - read } else { Tokens::ZERO };
+        Usage { input_tokens: size, cache_read_tokens: read, cache_write_tokens: written, ..Usage::default() }
     }
 
     fn work(&mut self, now: Timestamp, rng: &mut Rng, events: &mut Vec<Body>) {
@@ -179,7 +212,9 @@ impl SimulatedAgent {
             )
         };
         let event = match (behaviour, call) {
-            (Behaviour::Hoards, _) => self.result(fresh("read_file"), rng.u64(6000..10_000)),
+            (Behaviour::Hoards | Behaviour::CarriesEverything, _) => {
+                self.result(fresh("read_file"), rng.u64(6000..10_000))
+            }
             (Behaviour::Gorges, _) => self.result(fresh("fetch_logs"), rng.u64(19_000..21_000)),
             (Behaviour::Loops, 6..) => {
                 let test = digest::tool_call("run_tests".into(), Some(&json!({})), Some("1 failed"), None);
@@ -223,6 +258,10 @@ impl SimulatedAgent {
         match advice.action {
             Action::CompactContext | Action::ImmediateContextReset | Action::SessionCheckpoint => {
                 self.due.retain(|(_, other)| other.action != advice.action);
+                if advice.signal == Signal::Cost {
+                    self.chunks.retain(|chunk| chunk.kind.is_pinned());
+                    events.push(self.add(NewChunk { kind: Kind::Summary, ..self.chunk("summary", 4000) }));
+                }
                 events.push(Body::Compacted(Compacted {
                     tokens_after: Some(self.size()),
                     kept_chunk_ids: Some(self.chunks.iter().map(|chunk| chunk.chunk_id.clone()).collect()),
@@ -274,19 +313,24 @@ mod tests {
 
     use super::*;
     use crate::config::Config;
-    use crate::domain::report::{Signal, Status};
+    use crate::domain::cost::CacheMiss;
+    use crate::domain::report::Status;
     use crate::scoring::engine::{Applied, Engine};
 
     #[test]
     fn every_detector_fires_within_a_minute_and_every_agent_recovers() {
         for seed in 0..20 {
-            let mut engine = Engine::new(Config::with("").unwrap().rules().unwrap().into());
+            let mut config = Config::with("").unwrap();
+            config.policy = policies();
+            let (mut engine, mut misses) = (Engine::new(config.rules().unwrap().into()), BTreeSet::new());
             let (mut fleet, mut fired, mut closed) = (Fleet::new(seed), BTreeSet::new(), Vec::new());
             for step in 0..Fleet::SIZE * SESSION_CALLS as usize {
                 let now = Timestamp(1_772_357_400_000 + step as i64 * 1000 / Fleet::SIZE as i64);
                 for event in fleet.step(now) {
                     if let Applied::Reported(report) = engine.apply(&event, now, true).unwrap() {
                         fleet.hear(&report);
+                        misses.extend(report.cost.cache_miss);
+                        assert!(report.cost.session_usd.is_some(), "{}", report.agent_id);
                         fired.extend(report.triggers().map(|advice| advice.signal));
                         closed.extend(report.session.is_some().then_some((report.agent_id, report.status)));
                     }
@@ -294,6 +338,7 @@ mod tests {
             }
             let silent = Vec::from_iter(Signal::ALL.iter().filter(|signal| !fired.contains(signal)));
             assert!(silent.is_empty(), "seed {seed}: {silent:?}");
+            assert_eq!(misses, [CacheMiss::Idle, CacheMiss::PrefixChanged].into());
             assert_eq!(closed.len(), Fleet::SIZE);
             assert!(closed.iter().all(|(_, status)| *status <= Status::Degraded), "seed {seed}: {closed:?}");
         }

@@ -41,6 +41,9 @@ impl Demo {
         let scratch = tempfile::tempdir()?;
         config.standalone.path = scratch.path().join("demo.db");
         self.place.apply(&mut config);
+        if config.policy.is_empty() {
+            config.policy = fleet::policies();
+        }
         let stats = Stats::new();
         let _telemetry = Telemetry::start(&config.log, Some(&stats))?;
         super::block_on(async {

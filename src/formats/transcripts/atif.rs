@@ -236,10 +236,11 @@ impl<'a> Context<'a> {
         (self.call, self.answered) = (Some((step, usage)), false);
         if let Some(Tokens(calls @ 2..)) = calls {
             out.note("some steps add up several calls, so each of those counts as one call of the mean size");
-            let Usage { input_tokens, cache_read_tokens, cache_write_tokens, .. } = &mut usage;
-            [input_tokens, cache_read_tokens, cache_write_tokens].into_iter().for_each(|sum| sum.0 /= calls);
+            usage.context_tokens = Some(Tokens(usage.input_tokens.0 / calls));
         }
-        out.emit(Body::LlmCall(LlmCall { usage, ..call }));
+        // A harness that knows no price writes 0.
+        let cost = Field { name: "metrics.cost_usd", value: &step["metrics"]["cost_usd"] }.dollars()?;
+        out.emit(Body::LlmCall(LlmCall { usage, cost_usd: cost.filter(|cost| *cost > 0.0), ..call }));
         Ok(())
     }
 

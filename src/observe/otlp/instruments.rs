@@ -14,6 +14,7 @@ pub fn register(meter: &Meter, stats: &Arc<Stats>) {
         let (name, stats) = (format!("rotwatch.{name}"), Arc::clone(stats));
         match kind {
             Kind::Counter(read) => _ = reading(meter.u64_observable_counter(name), help, stats, read).build(),
+            Kind::Dollars(read) => _ = reading(meter.f64_observable_counter(name), help, stats, read).build(),
             Kind::Gauge(read) => _ = reading(meter.u64_observable_gauge(name), help, stats, read).build(),
             Kind::Age(read) => {
                 reading(meter.f64_observable_gauge(name), help, stats, read).with_unit("s").build();

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod content;
+mod cost;
 pub mod eviction;
 mod remedy;
 mod size;
@@ -34,6 +35,7 @@ const DETECTORS: &[Detector] = &[
     content::STALENESS,
     content::LOST_IN_MIDDLE,
     size::FATIGUE,
+    cost::COST,
 ];
 
 struct Detector {
@@ -99,10 +101,9 @@ impl Evidence<'_> {
     /// was held back is looked at again only if `is_reporting`.
     pub fn weigh(&self, findings: &mut [Finding], remedies: &mut Tracked<Vec<Remedy>>, is_reporting: bool) {
         let rules = &self.params.scoring.triggers;
-        // An agent must hear of an overflow even if nothing can be dropped.
-        for finding in
-            findings.iter_mut().filter(|finding| finding.firm && finding.signal != Signal::Overflow)
-        {
+        // An agent must hear of an overflow even if nothing can be dropped, and cost advice gains money.
+        let needs_a_gain = |signal| !matches!(signal, Signal::Overflow | Signal::Cost);
+        for finding in findings.iter_mut().filter(|finding| finding.firm && needs_a_gain(finding.signal)) {
             let (found, detector) =
                 (*finding, DETECTORS.iter().find(|detector| detector.signal == finding.signal));
             let work_out = detector.expect("a detector found it").remedy;
@@ -163,7 +164,9 @@ impl Evidence<'_> {
                 chunk_ids: chunks.filter(|_| !drops),
                 tool: remedy.tool.clone(),
                 inferred: self.is_inferred(finding.signal),
-                estimated_saving_usd: None,
+                estimated_saving_usd: (finding.signal == Signal::Cost)
+                    .then(|| cost::saving_usd(self))
+                    .flatten(),
                 chunks_left_out: (remedy.left_out > 0).then_some(remedy.left_out),
             });
         }

@@ -100,10 +100,17 @@ fn degradation(evidence: &Evidence) -> Option<Finding> {
         let finding = Finding { priority, ..evidence.finding(Signal::Degradation, action, Tokens::ZERO) };
         evidence.past(tokens.get(), mark.get(), finding)
     };
+    // A policy that takes cost advice wants its compactions between turns.
+    let can_wait = evidence.params.cost_advice && evidence.context.activity.turn.will_end();
     past(curve.danger_zone, Action::CompactContext, Priority::High)
-        .filter(|_| !evidence.params.model.source.is_a_guess())
+        .filter(|_| !evidence.params.model.source.is_a_guess() && !can_wait)
         .or_else(|| past(curve.onset, Action::PlanCompaction, Priority::Medium))
         .filter(|_| size_is_known(evidence))
+}
+
+/// Whether the context's size alone calls for a compaction.
+pub fn presses(evidence: &Evidence) -> bool {
+    overflow(evidence).or_else(|| degradation(evidence)).is_some_and(|size| size.priority >= Priority::High)
 }
 
 fn size_is_known(evidence: &Evidence) -> bool {

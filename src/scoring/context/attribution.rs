@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Slot};
+use super::carrying::Carrying;
+use super::{Activity, Context, Slot};
 use crate::domain::cost::{Charge, Usd};
 use crate::domain::event::{Kind, Usage};
 use crate::domain::units::{Timestamp, Tokens, round};
@@ -19,7 +20,8 @@ pub(super) struct Prompt {
     pub first_new_slot: Slot,
 }
 
-/// What a call paid for one token of its prompt, in dollars.
+/// What one token of a call's prompt comes to at its rates, in dollars.
+#[derive(Clone, Copy)]
 struct TokenPrices {
     /// For one that the cache didn't have.
     uncached: f64,
@@ -29,12 +31,10 @@ struct TokenPrices {
 }
 
 impl TokenPrices {
-    /// A price that the sender gave is shared out in the proportions of `rates`.
-    fn of(prompt: Prompt, usd: f64, rates: Rates) -> Self {
+    fn of(prompt: Prompt, rates: Rates) -> Self {
         let usage = prompt.usage;
-        let scale = usd / rates.dollars(usage).max(f64::MIN_POSITIVE);
-        let cached = scale * rates.cache_read / Rates::PER_TOKENS;
-        let whole = scale * rates.dollars(Usage { output_tokens: Tokens::ZERO, ..usage });
+        let cached = rates.cache_read / Rates::PER_TOKENS;
+        let whole = rates.dollars(Usage { output_tokens: Tokens::ZERO, ..usage });
         let unread = usage.input_tokens - usage.cache_read_tokens;
         let uncached = (whole - cached * usage.cache_read_tokens.get()) / unread.get().max(1.0);
         let new = (prompt.size - prompt.previous_size).min(unread);
@@ -52,25 +52,32 @@ impl Context {
         rates: Option<Rates>,
         scoring: &Scoring,
     ) {
-        let miss = self.activity.cache.call(prompt.usage, prompt.size, prompt.at, &scoring.cost);
+        let Activity { cache, size, generation, .. } = &mut self.activity;
+        let miss = cache.call(prompt.usage, prompt.size, prompt.at, &scoring.cost);
         // A prompt that has shrunk this far was compacted, whether or not anyone says so.
-        let miss = miss.filter(|_| !self.activity.size.has_just_fallen());
+        let miss = miss.filter(|_| !size.has_just_fallen());
         charge.cache_miss = miss.map(|miss| miss.cause);
-        let Some((usd, rates)) = charge.usd.zip(rates.filter(|rates| rates.dollars(prompt.usage) > 0.0))
-        else {
+        let prices = rates.map(|rates| TokenPrices::of(prompt, rates));
+        match &mut generation.carrying {
+            Some(carrying) if size.calls > 1 => carrying.call(prices.map_or(0.0, |prices| prices.carried)),
+            unstarted => *unstarted = Some(Carrying::starting_at(prompt.size)),
+        }
+        let (Some(usd), Some(rates), Some(prices)) = (charge.usd, rates, prices) else {
             charge.cache_miss_usd = charge.cache_miss_usd.filter(|_| miss.is_none());
             return;
         };
-        let prices = TokenPrices::of(prompt, usd, rates);
+        // A price that the sender gave is shared out in the proportions of the rates.
+        let listed = rates.dollars(prompt.usage);
+        let factor = if listed > 0.0 { usd / listed } else { 0.0 };
         if let Some(miss) = miss {
             let extra = miss.tokens.get() * (prices.uncached - prices.cached).max(0.0);
-            charge.cache_miss_usd = Some(Usd::of(extra).dollars());
+            charge.cache_miss_usd = Some(Usd::of(factor * extra).dollars());
         }
-        charge.usd_by_tool = self.usd_by_tool(prompt, &prices);
+        charge.usd_by_tool = self.usd_by_tool(prompt, prices, factor);
     }
 
     /// Visits only the chunks that have come since the call before.
-    fn usd_by_tool(&self, prompt: Prompt, prices: &TokenPrices) -> BTreeMap<String, f64> {
+    fn usd_by_tool(&self, prompt: Prompt, prices: TokenPrices, factor: f64) -> BTreeMap<String, f64> {
         let (index, size) = (self.chunks.index(), &self.activity.size);
         let listed = index.of_kind(Kind::ToolResult);
         // An agent may have trimmed its results without a word.
@@ -94,7 +101,8 @@ impl Context {
             }
         }
         // To a millionth of a dollar, which keeps reports short.
-        let rounded = (0..=u8::MAX).zip(dollars).map(|(tool, dollars)| (tool, round(dollars * scale, 6)));
+        let rounded =
+            (0..=u8::MAX).zip(dollars).map(|(tool, dollars)| (tool, round(dollars * scale * factor, 6)));
         self.by_tool_name(rounded.filter(|(_, dollars)| *dollars > 0.0).collect())
     }
 }

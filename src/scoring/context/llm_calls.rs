@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::attribution::Prompt;
 use super::bill;
+use super::carrying::Carrying;
 use super::makeup::Listed;
 use super::side_calls::SideCalls;
 use super::size::{Circumstances, Hindsight};
@@ -78,7 +79,7 @@ impl Context {
             hindsight = self.measure(&call, at, models, scoring);
             if call.gives_size() {
                 self.attribute(&mut charge, prompt, rates, scoring);
-                self.activity.turn.call(call.finish_reason);
+                self.activity.turn.call(call.finish_reason, !had_a_call);
                 if is_traced && had_a_call {
                     self.activity.size.pace.record(previous, at);
                 }
@@ -195,7 +196,9 @@ impl Context {
         }
         if let Some(model) = models.update(&self.identity.model, call) {
             if self.identity.model.is_another(model.name.as_deref()) {
-                self.activity.cache.change_model();
+                let Activity { cache, generation, .. } = &mut self.activity;
+                cache.change_model();
+                generation.carrying = generation.carrying.map(|old| Carrying::starting_at(old.first_prompt));
             }
             self.identity.edit().model = model;
         }

@@ -3,6 +3,7 @@
 mod ages;
 mod attribution;
 mod bill;
+mod carrying;
 mod chunk;
 mod chunk_events;
 mod chunks;
@@ -52,6 +53,7 @@ use crate::scoring::harness::{self, Harness};
 use crate::scoring::models::Models;
 use crate::scoring::settings::Scoring;
 use bill::Bill;
+use carrying::Carrying;
 use clock::Clock;
 use in_use::InUse;
 use ledger::Ledger;
@@ -108,6 +110,9 @@ pub struct Generation {
     inferred: bool,
     /// Tool errors in a row since a chunk was flagged. None until one is.
     pub errors_since_flag: Option<u32>,
+    /// None until it has had a call.
+    #[serde(default)]
+    pub carrying: Option<Carrying>,
 }
 
 impl Generation {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::domain::cost::CacheMiss;
 use crate::domain::event::Usage;
 use crate::domain::units::{Timestamp, Tokens};
+use crate::scoring::models::prices::Rates;
 use crate::scoring::settings;
 
 const HOUR_SECONDS: u32 = 3600;
@@ -59,6 +60,21 @@ impl PromptCache {
         self.tokens = if self.counts_reads && !self.counts_writes { size } else { counted };
         self.at = at;
         (lost >= rules.least_miss_tokens).then_some(Miss { cause, tokens: lost })
+    }
+
+    pub fn holds(&self) -> Tokens {
+        self.tokens
+    }
+
+    /// How much more it costs to send `tokens` for the first time than to send them again.
+    pub fn dollars_to_fill(&self, tokens: Tokens, rates: Rates) -> f64 {
+        let first_time = match (self.counts_writes, self.hourly) {
+            (true, true) => rates.cache_write_1h,
+            (true, false) => rates.cache_write,
+            (false, _) => rates.input,
+        };
+        let again = if self.tokens > Tokens::ZERO { rates.cache_read } else { first_time };
+        tokens.get() * (first_time - again).max(0.0) / Rates::PER_TOKENS
     }
 
     pub(super) fn change_model(&mut self) {

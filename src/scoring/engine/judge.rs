@@ -104,7 +104,7 @@ impl Session {
         let evidence = Evidence { context: &self.context, health, params, alerts: &self.reporting.alerts };
         let advice = evidence.recommend(listed, &mut self.remedies, &session);
         let is_about_size = |advice: &&Recommendation| {
-            advice.trigger && matches!(advice.signal, Signal::Overflow | Signal::Degradation)
+            advice.trigger && matches!(advice.signal, Signal::Overflow | Signal::Degradation | Signal::Cost)
         };
         if let Some(size_trigger) = advice.iter().find(is_about_size) {
             let (id, gain) = (size_trigger.id.clone(), size_trigger.estimated_quality_gain);

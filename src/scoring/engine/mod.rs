@@ -130,7 +130,7 @@ impl Engine {
         assert!(event.trace_id.as_deref() != Some(tests::PANIC), "an injected panic");
         if let Applied::Reported(report) = &applied {
             session.reporting.asks.note(report);
-            self.fleet_metrics.count_triggers(report, session.status_for_metrics());
+            self.fleet_metrics.count_report(report, session.status_for_metrics());
         }
         self.unstored += session.context.chunks.unstored() - before;
         if !std::mem::replace(&mut session.unstored, true) {
@@ -152,7 +152,10 @@ impl Engine {
             if let Some(arrived_at) = self.sessions.arrived_at(key).filter(|at| *at > since) {
                 self.idle_since.push(Reverse((arrived_at, key)));
             } else if let Some(mut session) = self.sessions.remove(key) {
-                reports.extend(session.expire(&self.rules));
+                if let Some(report) = session.expire(&self.rules) {
+                    self.fleet_metrics.count_report(&report, session.status_for_metrics());
+                    reports.push(report);
+                }
                 self.fleet_metrics.forget(session.slot);
                 session.erase(&mut Writer::new(|key, value| self.erased.push(StateRecord::new(key, value))));
             }

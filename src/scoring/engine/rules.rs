@@ -62,7 +62,8 @@ impl Rules {
                 scoring,
                 models,
                 policy.budget_tokens,
-                policy.lead_calls
+                policy.lead_calls,
+                policy.cost_advice
             ]);
             let revision = format!("{:08x}", hash(&inputs.to_string()) >> 32);
             (policy, revision)
@@ -87,6 +88,8 @@ impl Rules {
         let (policy, _) = self.policy(context);
         ScoringParams {
             scoring: &self.scoring,
+            models: &self.models,
+            cost_advice: policy.cost_advice,
             model: self.models.resolve(&context.identity.model, policy.budget_tokens),
             lead_calls: policy.lead_calls.unwrap_or(self.scoring.size.lead_calls),
         }

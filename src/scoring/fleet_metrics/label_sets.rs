@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Spend;
 use crate::domain::report::{Signal, Status};
 use crate::domain::units::Timestamp;
 use crate::scoring::context::Identity;
@@ -16,7 +17,7 @@ const OTHER: &str = "(other)";
 const MOST_SOURCES: usize = 1000;
 const ONE_FOR_EACH_AGENT: &[&str] = &["agent_id", "session_id", "parent_agent_id", "task_id", "trace_id"];
 /// Labels that our metrics have already, or that Prometheus keeps for histograms and summaries.
-const TAKEN: &[&str] = &["status", "signal", "le", "quantile"];
+const TAKEN: &[&str] = &["status", "signal", "cause", "le", "quantile"];
 
 pub type ByStatus = [u64; Status::ALL.len()];
 pub type BySignal = [u64; Signal::ALL.len()];
@@ -34,6 +35,7 @@ pub struct LabelSet {
     pub values: Vec<String>,
     pub live: ByStatus,
     pub triggers: BySignal,
+    pub spend: Spend,
     /// The arrival of its latest committed event.
     pub heard_at: Option<Timestamp>,
     /// The censuses that have sessions of it.

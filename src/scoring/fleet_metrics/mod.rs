@@ -1,7 +1,8 @@
-//! Live sessions, triggers and the latest event, by source. They are kept up as sessions change, so
+//! Live sessions, triggers, spend and the latest event, by source. They are kept up as sessions change, so
 //! reading them visits no session.
 
 mod label_sets;
+mod spend;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use label_sets::{LabelSet, LabelSets, Metrics};
+pub use spend::Spend;
 
 use crate::domain::report::{Report, Status};
 use crate::domain::units::Timestamp;
@@ -45,6 +47,7 @@ struct Row {
     live: ByStatus,
     published: ByStatus,
     new_triggers: BySignal,
+    new_spend: Spend,
     heard_at: Option<Timestamp>,
 }
 
@@ -65,13 +68,14 @@ impl FleetMetrics {
         }
     }
 
-    pub fn count_triggers(&mut self, report: &Report, status_for_metrics: SessionStatus) {
-        if report.triggers().next().is_none() {
+    pub fn count_report(&mut self, report: &Report, status_for_metrics: SessionStatus) {
+        if report.cost.charges.is_empty() && report.triggers().next().is_none() {
             return;
         }
         self.count(SessionStatus { slot: status_for_metrics.slot, ..status_for_metrics });
         if let Some(row) = self.row(*status_for_metrics.slot) {
             report.triggers().for_each(|advice| row.new_triggers[advice.signal as usize] += 1);
+            row.new_spend.count(report);
         }
     }
 
@@ -93,6 +97,7 @@ impl FleetMetrics {
             for (total, new) in source.triggers.iter_mut().zip(std::mem::take(&mut row.new_triggers)) {
                 *total += new;
             }
+            source.spend += row.new_spend.take_rises();
             source.heard_at = source.heard_at.max(row.heard_at);
             if row.sessions == 0 {
                 source.holders -= 1;

@@ -143,3 +143,19 @@ fn a_label_that_would_break_the_metrics_is_refused() {
         assert!(error.contains(cause), "{setting}: {error}");
     }
 }
+
+#[test]
+fn spend_never_falls_and_a_correction_is_set_against_later_calls() {
+    let (run, sources) = under("");
+    let numbered = |id: &str| call(100_000).with(json!({"call_id": id}));
+    let spent = || sources.heard()[0].spend.usd.dollars();
+    let run = commit(run.then([numbered("a")]));
+    assert_eq!(spent(), 0.3);
+    let run = commit(run.then([numbered("a").with(json!({"cost_usd": 0.1})), event("compacted")]));
+    assert_eq!(spent(), 0.3);
+    let mut run = commit(run.then([numbered("b"), numbered("b").with(json!({"output_tokens": 10_000}))]));
+    assert_eq!(spent(), 0.4);
+    run.engine.expire(START.plus_seconds(DAY_SECONDS), usize::MAX);
+    let _run = commit(run);
+    assert_eq!((spent(), sources.heard()[0].spend.calls), (0.55, 2));
+}

@@ -80,6 +80,8 @@ impl Headline {
             Signal::Fatigue => *weights.fatigue * fatigue(context, params),
             // It comes with overflow or degradation, which already cost.
             Signal::Thrash => 0.0,
+            // Money is no part of health.
+            Signal::Cost => 0.0,
             Signal::Loop => *weights.looping * risk(risks.looping),
             Signal::Poisoning => *weights.poisoning * risk(risks.poisoning),
             Signal::Confusion if inferred(signal) => {

@@ -9,15 +9,17 @@ pub use headline::{CRITICAL, Forecast, HIGH, Headline};
 
 use crate::domain::report::{Capacity, Patterns, Quality, Signal};
 use crate::scoring::context::Context;
-use crate::scoring::models::Model;
+use crate::scoring::models::{Model, Models};
 use crate::scoring::settings::Scoring;
 
 /// What a context is judged against.
 #[derive(Clone, Copy)]
 pub struct ScoringParams<'a> {
     pub scoring: &'a Scoring,
+    pub models: &'a Models,
     pub model: Model,
     pub lead_calls: f64,
+    pub cost_advice: bool,
 }
 
 #[derive(Debug, Clone)]

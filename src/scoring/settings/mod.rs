@@ -175,9 +175,19 @@ pub struct Eviction {
 pub struct Cost {
     pub cache_seconds: u32,
     pub least_miss_tokens: Tokens,
+    pub summary_tokens: Tokens,
+    pub restored_tokens: Tokens,
+    pub reread_tokens: Tokens,
+    pub payback: f64,
+    pub mid_task_payback: f64,
 }
 
 impl Scoring {
+    /// What a session's first compaction is expected to leave, given the session's first prompt.
+    pub fn compacted_size(&self, first_prompt: Tokens) -> Tokens {
+        first_prompt.min(self.size.most_fixed_tokens) + self.cost.restored_tokens
+    }
+
     /// Names the first setting that would make scores meaningless.
     pub fn check(&self) -> Result<(), String> {
         let positive = [
@@ -195,6 +205,8 @@ impl Scoring {
             ("patterns.persistent_errors", f64::from(self.patterns.persistent_errors)),
             ("headline.length_half_tokens", self.headline.length_half_tokens.get()),
             ("cost.least_miss_tokens", self.cost.least_miss_tokens.get()),
+            ("cost.payback", self.cost.payback),
+            ("cost.mid_task_payback", self.cost.mid_task_payback),
             ("eviction.echo", self.eviction.echo),
             ("eviction.echo_damping", self.eviction.echo_damping),
             ("eviction.least_loss", self.eviction.least_loss),

@@ -5,7 +5,7 @@ use crate::domain::cost::{CacheMiss, Charge, Usd};
 use crate::domain::units::Tokens;
 
 /// At $3 for a million tokens of input, $0.30 read, $3.75 written, $6 for an hour, and $15 of output.
-pub fn cached(read: u64, written: u64) -> Value {
+fn cached(read: u64, written: u64) -> Value {
     call(read + written).with(json!({"cache_read_tokens": read, "cache_write_tokens": written}))
 }
 
@@ -110,6 +110,7 @@ fn a_miss_has_a_cause_and_a_price() {
     assert_eq!(run.last().cost.charges[0].cache_miss_usd, Some(0.138));
     let run = run.wait(400).then([cached(0, 53_000), on("claude-opus-4-5", cached(0, 54_000))]);
     assert_eq!(misses(&run), [CacheMiss::PrefixChanged, CacheMiss::Idle, CacheMiss::ModelChanged]);
+    assert_eq!((run.last().cost.session_cache_misses, run.last().cost.session_cache_miss_usd), (3, 0.62215));
 }
 
 #[test]
