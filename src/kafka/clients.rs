@@ -41,7 +41,9 @@ const OAUTH_DEFAULTS: Settings = &[("security.protocol", "SASL_SSL"), ("sasl.mec
 const CONSUMER_DEFAULTS: Settings = &[
     // A request to join the group waits five minutes for a coordinator that has been replaced.
     ("coordinator.query.interval.ms", "2000"),
-    ("session.timeout.ms", "10000"),
+    // The least that brokers allow. A dead member holds up its group for this long, and so does the old
+    // membership of one that joins again after its coordinator has died.
+    ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "1000"),
     // With the default of a second, a consumer that has filled its queue then idles.
     ("fetch.queue.backoff.ms", "10"),

@@ -17,7 +17,7 @@ use super::clients::{Context, is_permanent};
 use super::transport::{Outcome, Outgoing, RecordRef, Topic};
 use super::{Cluster, dead_letter};
 
-/// The same as the session timeout: a dead worker's transaction ends as its partitions move.
+/// Short, because a dead worker's transaction holds up its partitions' next owner until it ends.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// A transaction that makes no headway for this long is given up, and its work goes in the next one.
 const HEADWAY_TIMEOUT: Duration = Duration::from_secs(4);

@@ -124,10 +124,7 @@ fn setting(name: &str, default: usize) -> usize {
 }
 
 fn instance(deployment: &Deployment, name: usize) -> Daemon {
-    let mut serve = deployment.rotwatch("serve");
-    // The least that brokers allow, since every kill waits this long.
-    serve.env("ROTWATCH_KAFKA__PROPERTIES__SESSION_TIMEOUT_MS", "6000");
-    Daemon::spawn(serve.env("ROTWATCH_INSTANCE", name.to_string()))
+    Daemon::spawn(deployment.rotwatch("serve").env("ROTWATCH_INSTANCE", name.to_string()))
 }
 
 #[track_caller]

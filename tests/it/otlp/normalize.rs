@@ -15,7 +15,7 @@ fn instance(deployment: &Deployment, name: &str, arguments: &[&str]) -> Daemon {
     let mut serve = deployment.rotwatch("serve");
     serve.args(arguments).env("ROTWATCH_INSTANCE", name);
     serve.env("ROTWATCH_OTLP__TOPICS", format!("{},{}", deployment.topic("spans"), deployment.topic("logs")));
-    Daemon::spawn(serve.env("ROTWATCH_KAFKA__PROPERTIES__SESSION_TIMEOUT_MS", "6000")).ready()
+    Daemon::spawn(&mut serve).ready()
 }
 
 #[test]
