@@ -22,7 +22,12 @@ impl Tokens {
         self.0 as f64
     }
 
+    #[inline]
     pub fn times(self, factor: f64) -> Self {
+        // Most counts that are scaled are zero, and then the factor needn't be worked out.
+        if self == Self::ZERO {
+            return self;
+        }
         Self(nearest(self.get() * factor).max(0) as u64)
     }
 
@@ -123,6 +128,26 @@ impl Timestamp {
         let fits = (0.0..Self::END as f64).contains(&millis);
         fits.then_some(Self(millis as i64)).ok_or(TimeError::Range)
     }
+
+    /// RFC 3339, to the millisecond. Every report has a time, and a general formatter is several times slower.
+    fn spell(self, text: &mut [u8; 24]) -> &str {
+        let instant = jiff::Timestamp::from_millisecond(self.0.max(0)).unwrap_or(jiff::Timestamp::MAX);
+        let time = jiff::tz::Offset::UTC.to_datetime(instant);
+        *text = *b"0000-00-00T00:00:00.000Z";
+        let mut write = |digits: std::ops::Range<usize>, mut number: u16| {
+            for digit in text[digits].iter_mut().rev() {
+                (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+            }
+        };
+        write(0..4, time.year() as u16);
+        write(5..7, time.month() as u16);
+        write(8..10, time.day() as u16);
+        write(11..13, time.hour() as u16);
+        write(14..16, time.minute() as u16);
+        write(17..19, time.second() as u16);
+        write(20..23, time.millisecond() as u16);
+        str::from_utf8(text).expect("digits are ASCII")
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -156,14 +181,14 @@ impl std::str::FromStr for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.3}", jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX))
+        f.write_str(self.spell(&mut [0; _]))
     }
 }
 
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            serializer.collect_str(self)
+            serializer.serialize_str(self.spell(&mut [0; _]))
         } else {
             serializer.serialize_i64(self.0)
         }
@@ -247,6 +272,14 @@ mod tests {
         ] {
             let time: Timestamp = spelling.parse().unwrap();
             assert_eq!(time.to_string(), "2026-03-01T09:30:00.000Z", "{spelling}");
+        }
+    }
+
+    #[test]
+    fn times_are_printed_as_jiff_prints_them() {
+        for millis in (0..Timestamp::END).step_by(3_333_333_337) {
+            let expected = format!("{:.3}", jiff::Timestamp::from_millisecond(millis).unwrap());
+            assert_eq!(Timestamp(millis).to_string(), expected);
         }
     }
 

@@ -1,6 +1,7 @@
 //! What stands in for a text: a few hashes of its words. `docs/events.md` has the format.
 
 mod hashes;
+mod term_set;
 
 use std::sync::LazyLock;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
 pub use hashes::{Hashes, Sentences};
+pub use term_set::TermSet;
 
 pub const TOPIC_WORDS: usize = 12;
 /// `said` and `held` together. With this many, 200 chunks fit in 64 KiB of state.

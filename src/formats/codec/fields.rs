@@ -111,10 +111,9 @@ impl<'a> Fields<'a> {
     /// Avro's times are always milliseconds, where a small number in JSON is seconds.
     pub fn timed_in_millis(&mut self) -> &Self {
         for name in [Name::timestamp, Name::modified_at] {
-            if let Loose::Json(time) = &mut self.values[usize::from(self.places[name as usize])]
-                && let Some(millis) = time.as_f64().filter(|millis| *millis < Timestamp::FIRST_IN_MILLIS)
-            {
-                *time = (millis / 1000.0).into();
+            let time = &mut self.values[usize::from(self.places[name as usize])];
+            if let Some(millis) = time.as_f64().filter(|millis| *millis < Timestamp::FIRST_IN_MILLIS) {
+                *time = Loose::Json((millis / 1000.0).into());
             }
         }
         self

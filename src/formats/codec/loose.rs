@@ -39,6 +39,8 @@ pub enum Loose<'a> {
     #[default]
     Null,
     Text(Cow<'a, str>),
+    /// Avro's long.
+    Whole(i64),
     /// Avro's map of strings.
     Pairs(Vec<(&'a str, &'a str)>),
     Json(Value),
@@ -50,7 +52,11 @@ impl Given for Loose<'_> {
     }
 
     fn as_f64(&self) -> Option<f64> {
-        if let Self::Json(value) = self { value.as_f64() } else { None }
+        match self {
+            Self::Whole(number) => Some(*number as f64),
+            Self::Json(value) => value.as_f64(),
+            _ => None,
+        }
     }
 
     fn is_null(&self) -> bool {
@@ -61,6 +67,7 @@ impl Given for Loose<'_> {
         match self {
             Self::Null => Cow::Borrowed(&Value::Null),
             Self::Text(text) => Cow::Owned(text.as_ref().into()),
+            Self::Whole(number) => Cow::Owned((*number).into()),
             Self::Pairs(pairs) => Cow::Owned(pairs.iter().copied().collect()),
             Self::Json(value) => Cow::Borrowed(value),
         }

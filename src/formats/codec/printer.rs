@@ -191,23 +191,24 @@ impl ser::SerializeStruct for Printer<'_> {
     }
 }
 
+#[inline(always)]
 fn needs_no_escapes(text: &str) -> bool {
     let plain = |block: &[u8; 16]| {
         let (bytes, all) = (u8x16::from_array(*block), u8x16::splat);
         (bytes.min(all(0x1f)).simd_eq(bytes) | bytes.simd_eq(all(b'"')) | bytes.simd_eq(all(b'\\'))).none()
     };
+    let joined = |[low, high]: [u64; 2]| (u128::from(high) << 64 | u128::from(low)).to_ne_bytes();
     let text = text.as_bytes();
-    match (text.last_chunk(), text.len()) {
-        (Some(last), _) => plain(last) && text.as_chunks().0.iter().all(plain),
-        // Four looks cover a short text, some of it twice.
-        (None, length @ 4..) => {
-            let mut block = [0; 16];
-            for (four, at) in block.as_chunks_mut::<4>().0.iter_mut().zip([0, 4, 8, 12]) {
-                four.copy_from_slice(&text[at.min(length - 4)..][..4]);
-            }
-            plain(&block)
-        }
-        _ => text.iter().all(|byte| plain(&[*byte; 16])),
+    // A text of any length is covered by blocks that overlap, or that hold its two ends.
+    if let Some(last) = text.last_chunk() {
+        plain(last) && text.as_chunks().0.iter().all(plain)
+    } else if let Some((first, last)) = text.first_chunk().zip(text.last_chunk()) {
+        plain(&joined([*first, *last].map(u64::from_ne_bytes)))
+    } else if let Some((first, last)) = text.first_chunk().zip(text.last_chunk()) {
+        let [first, last] = [*first, *last].map(|four| u64::from(u32::from_ne_bytes(four)));
+        plain(&joined([first << 32 | last; 2]))
+    } else {
+        text.iter().all(|byte| plain(&[*byte; 16]))
     }
 }
 

@@ -35,6 +35,8 @@ impl<'a, V: Given> Field<'a, V> {
     }
 
     /// None for null or an empty string, and otherwise what `convert` makes of the value.
+    /// It is inlined, like the commonest readers, since most fields are null.
+    #[inline(always)]
     fn read<T>(&self, expected: impl std::fmt::Display, convert: impl FnOnce(&'a V) -> Option<T>) -> Read<T> {
         if self.value.is_null() || self.value.as_str() == Some("") {
             return Ok(None);
@@ -42,6 +44,7 @@ impl<'a, V: Given> Field<'a, V> {
         convert(self.value).map(Some).ok_or_else(|| self.bad(format_args!("expected {expected}")))
     }
 
+    #[inline(always)]
     pub fn id(&self) -> Read<String> {
         let limit = limits::ID_BYTES;
         self.read(format_args!("a string of at most {limit} bytes"), |value| {
@@ -59,11 +62,13 @@ impl<'a, V: Given> Field<'a, V> {
     }
 
     /// Tools often answer with JSON, which the model sees printed.
+    #[inline(always)]
     pub fn text(&self) -> Option<Cow<'a, str>> {
         let printed = || (!self.value.is_null()).then(|| self.value.json().to_string());
         self.value.as_str().map(Cow::from).or_else(|| printed().map(Cow::from))
     }
 
+    #[inline(always)]
     pub fn tokens(&self) -> Read<Tokens> {
         let limit = Tokens(limits::TOKENS);
         self.read(format_args!("a whole number from 0 to {limit}"), |value| {
@@ -73,6 +78,7 @@ impl<'a, V: Given> Field<'a, V> {
     }
 
     /// Hosts spell "no limit" as 0, -1 or "inf".
+    #[inline(always)]
     pub fn limit(&self) -> Read<Tokens> {
         match number(self.value) {
             Some(..=0.0 | f64::INFINITY) => Ok(None),
@@ -159,6 +165,7 @@ fn is_a_word(text: &str) -> bool {
     text.len() <= 40 && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
+#[inline]
 fn scalar(value: &impl Given, most_bytes: usize) -> Option<Cow<'_, str>> {
     match value.as_str() {
         Some(text) => (text.len() <= most_bytes).then_some(text.into()),
@@ -168,6 +175,7 @@ fn scalar(value: &impl Given, most_bytes: usize) -> Option<Cow<'_, str>> {
     }
 }
 
+#[inline]
 fn number(value: &impl Given) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
 }

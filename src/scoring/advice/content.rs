@@ -284,6 +284,7 @@ fn dropping(evidence: &Evidence, signal: Signal, tokens: Tokens) -> Option<Findi
     evidence.past(evidence.health.headline.penalty(signal), MEDIUM, finding)
 }
 
-fn faulty<'a>(context: &'a Context, faults: &[Fault]) -> impl Iterator<Item = &'a Chunk> + use<'a> {
-    context.chunks.index().faults.find(faults).into_iter().map(|position| context.chunks.at(position))
+fn faulty<'a>(context: &'a Context, faults: &[Fault]) -> impl Iterator<Item = &'a Chunk> {
+    let charged = context.chunks.iter().zip(context.chunks.index().faults.each());
+    charged.filter(|(_, fault)| fault.is_some_and(|fault| faults.contains(&fault))).map(|(chunk, _)| chunk)
 }

@@ -67,8 +67,7 @@ pub struct Finding {
     worthwhile: bool,
     /// The tokens at fault.
     tokens: Tokens,
-    /// From an earlier trial of the remedy that still holds.
-    known_gain: Option<f64>,
+    known: remedy::Known,
 }
 
 impl Evidence<'_> {
@@ -85,7 +84,15 @@ impl Evidence<'_> {
             MEDIUM.. => Priority::Medium,
             _ => Priority::Low,
         };
-        Finding { signal, action, priority, firm: true, worthwhile: true, tokens, known_gain: None }
+        Finding {
+            signal,
+            action,
+            priority,
+            firm: true,
+            worthwhile: true,
+            tokens,
+            known: remedy::Known::default(),
+        }
     }
 
     fn is_inferred(&self, signal: Signal) -> bool {

@@ -15,6 +15,8 @@ use crate::scoring::health::{Headline, Health};
 const DRIFT: f64 = 2.0;
 /// Among more chunks than this, one that comes or goes moves a gain little, and a trial is slow.
 const MANY_CHUNKS: usize = 1000;
+/// Among that many, advice that stands looks at them all again only once one in this many has changed.
+const RELIST_EVERY: usize = 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Remedy {
@@ -56,6 +58,19 @@ impl CacheKey {
     fn list_holds(self, now: Self) -> bool {
         (self.tokens, self.revision) == (now.tokens, now.revision)
     }
+
+    fn list_nearly_holds(self, now: Self, chunks: usize) -> bool {
+        let changes = now.revision.wrapping_sub(self.revision) as usize;
+        changes < chunks / RELIST_EVERY
+            && self.tokens.0.abs_diff(now.tokens.0) <= self.tokens.0 / RELIST_EVERY as u64
+    }
+}
+
+/// What still holds of an earlier remedy, and so needn't be worked out again.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Known {
+    gain: Option<f64>,
+    left_out: Option<u32>,
 }
 
 /// Whether an action's chunks go in `evict`, not `chunk_ids`.
@@ -75,18 +90,16 @@ impl Remedy {
         let now = CacheKey::of(evidence, finding);
         let usable = |remedy: &Self| remedy.signal == finding.signal && remedy.key.gain_holds(now);
         let mut remedy = match remedies.iter().position(usable).filter(|_| !is_trigger) {
-            Some(position) if remedies[position].key.list_holds(now) => {
+            Some(position) => {
                 if remedies[position].is_too_long_to_repeat() {
                     remedies.edit()[position].shorten();
                 }
-                return &remedies[position];
+                match remedies[position].revised(evidence, finding, work_out) {
+                    Some(revised) => revised,
+                    None => return &remedies[position],
+                }
             }
-            Some(position) if evidence.context.chunks.iter().len() > MANY_CHUNKS => {
-                let Self { gain, key: CacheKey { score, .. }, .. } = remedies[position];
-                let listed = work_out(evidence, &Finding { known_gain: Some(gain), ..*finding });
-                Self { key: CacheKey { score, ..now }, ..listed }
-            }
-            _ => work_out(evidence, finding),
+            None => work_out(evidence, finding),
         };
         if !is_trigger && remedy.is_too_long_to_repeat() {
             remedy.shorten();
@@ -95,6 +108,38 @@ impl Remedy {
         remedies.retain(|remedy| remedy.signal != finding.signal);
         remedies.push(remedy);
         &remedies[remedies.len() - 1]
+    }
+
+    /// Brings a remedy whose gain holds up to date with the chunks. None if it is so already.
+    fn revised(
+        &self,
+        evidence: &Evidence,
+        finding: &Finding,
+        work_out: fn(&Evidence, &Finding) -> Self,
+    ) -> Option<Self> {
+        let (now, chunks) = (CacheKey::of(evidence, finding), &evidence.context.chunks);
+        if chunks.iter().len() <= MANY_CHUNKS {
+            return (!self.key.list_holds(now)).then(|| work_out(evidence, finding));
+        }
+        let with = |left_out| {
+            work_out(evidence, &Finding { known: Known { gain: Some(self.gain), left_out }, ..*finding })
+        };
+        if self.key.list_nearly_holds(now, chunks.iter().len()) {
+            // Where tokens are at fault, each id must still be of a chunk that is. Only the count of the rest may lag.
+            if finding.tokens > Tokens::ZERO {
+                let first = with(Some(self.left_out));
+                let is_news = (&first.chunks, first.left_out) != (&self.chunks, self.left_out);
+                return is_news.then_some(Self { key: self.key, ..first });
+            }
+            // Any other list is a selection, which is as good without the chunks that have gone.
+            let left = Vec::from_iter(self.chunks.iter().filter(|id| chunks.find(id).is_some()));
+            if left.len() == self.chunks.len() {
+                return None;
+            } else if !left.is_empty() {
+                return Some(Self { chunks: left.into_iter().cloned().collect(), ..self.clone() });
+            }
+        }
+        Some(Self { key: CacheKey { score: self.key.score, ..now }, ..with(None) })
     }
 
     fn is_too_long_to_repeat(&self) -> bool {
@@ -115,8 +160,7 @@ impl Remedy {
         chunks: impl IntoIterator<Item = &'a Chunk>,
         act: impl FnOnce(&mut Context, &[String]),
     ) -> Self {
-        let ids = ids_that_fit(chunks);
-        Self::new(evidence, finding, ids, |ids| {
+        Self::new(evidence, finding, chunks, |ids| {
             let mut context = evidence.context.clone();
             act(&mut context, ids);
             context.settle(evidence.params.scoring);
@@ -141,45 +185,39 @@ impl Remedy {
         finding: &Finding,
         chunks: impl IntoIterator<Item = &'a Chunk>,
     ) -> Self {
-        Self::new(evidence, finding, ids_that_fit(chunks), |_| {
-            evidence.health.headline.without(finding.signal)
-        })
+        Self::new(evidence, finding, chunks, |_| evidence.health.headline.without(finding.signal))
     }
 
-    fn new(
+    fn new<'a>(
         evidence: &Evidence,
         finding: &Finding,
-        chunks: Vec<String>,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
         after: impl FnOnce(&[String]) -> Headline,
     ) -> Self {
-        let key = CacheKey::of(evidence, finding);
-        let gain =
-            finding.known_gain.unwrap_or_else(|| round(after(&chunks).score() - key.score, 1).max(0.0));
-        Self {
-            signal: finding.signal,
-            gain,
-            chunks: chunks.into(),
-            target: None,
-            tool: None,
-            key,
-            left_out: 0,
-        }
+        let (key, known) = (CacheKey::of(evidence, finding), finding.known);
+        // The first ids, as many as keep a report well under a broker's limit.
+        let mut fits = fits_in(limits::ADVISED_ID_BYTES);
+        let mut ids = chunks.into_iter().map(|chunk| chunk.id.as_str()).take_while(|id| fits(id)).peekable();
+        // A trial needs them all, and a report only those that it repeats.
+        let mut is_repeated = fits_in(limits::REPEATED_ID_BYTES);
+        let wanted = std::iter::from_fn(|| ids.next_if(|id| known.gain.is_none() || is_repeated(id)));
+        let chunks: Arc<[String]> = wanted.map(str::to_owned).collect();
+        let left_out = match known.left_out {
+            Some(earlier) if ids.peek().is_some() => earlier.max(1),
+            _ => ids.count() as u32,
+        };
+        let gain = known.gain.unwrap_or_else(|| round(after(&chunks).score() - key.score, 1).max(0.0));
+        Self { signal: finding.signal, gain, chunks, target: None, tool: None, key, left_out }
     }
-}
-
-/// The first ids, as many as keep a report well under a broker's limit.
-fn ids_that_fit<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<String> {
-    let mut fits = fits_in(limits::ADVISED_ID_BYTES);
-    chunks.into_iter().take_while(|chunk| fits(&chunk.id)).map(|chunk| chunk.id.clone()).collect()
 }
 
 /// A test of whether the ids that it has been given so far make a JSON list of at most `limit` bytes.
 fn fits_in(limit: usize) -> impl FnMut(&str) -> bool {
-    // JSON spells a character that it escapes in at most six bytes.
-    let json_bytes = |byte: u8| if byte < b' ' || byte == b'"' || byte == b'\\' { 6 } else { 1 };
     let mut bytes = 0;
     move |id| {
-        bytes += id.bytes().map(json_bytes).sum::<usize>() + r#""","#.len();
+        // JSON spells a character that it escapes in at most six bytes.
+        let escaped = id.bytes().map(|byte| u16::from((byte < b' ') | (byte == b'"') | (byte == b'\\')));
+        bytes += id.len() + 5 * usize::from(escaped.sum::<u16>()) + r#""","#.len();
         bytes <= limit
     }
 }

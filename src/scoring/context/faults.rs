@@ -134,15 +134,6 @@ impl Faults {
         self.blame.charges.iter().map(|charges| charges.fault)
     }
 
-    /// The positions of the chunks that have one of `faults`.
-    pub fn find(&self, faults: &[Fault]) -> Vec<usize> {
-        let mut found = Vec::new();
-        self.blame.charges.iter().enumerate().for_each(|(position, charges)| {
-            found.extend(charges.fault.filter(|fault| faults.contains(fault)).map(|_| position));
-        });
-        found
-    }
-
     pub(super) fn add(&mut self, slot: Slot, chunk: &Chunk) {
         let Self { blame, contents, sources } = self;
         let (tokens, pinned) = (chunk.tokens.0.try_into().unwrap_or(u32::MAX), chunk.kind.is_pinned());

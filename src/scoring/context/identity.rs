@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::tool_totals::ToolTotals;
-use super::{Origin, Tracked, remember};
+use super::{Origin, Tracked};
 use crate::domain::event::{Event, TaskStarted};
 use crate::domain::labels::Labels;
 use crate::domain::limits;
@@ -110,7 +110,11 @@ impl Identity {
     pub(super) fn mark(this: &mut Tracked<Self>, chunk: u64, wrong: bool) {
         match this.wrong.iter().position(|id| *id == chunk) {
             Some(at) if !wrong => _ = this.edit().wrong.remove(at),
-            None if wrong => remember(&mut this.edit().wrong, chunk, WRONG_CHUNKS),
+            None if wrong => {
+                let known = &mut this.edit().wrong;
+                known.drain(..known.len().saturating_sub(WRONG_CHUNKS - 1));
+                known.push(chunk);
+            }
             _ => {}
         }
     }

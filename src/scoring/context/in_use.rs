@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Chunk, Context, Permille};
 use crate::domain::event::Kind;
-use crate::domain::sketch::PLAIN_WORD;
+use crate::domain::sketch::{PLAIN_WORD, TermSet};
 use crate::domain::units::Tokens;
 use crate::scoring::settings::Scoring;
 
@@ -56,7 +56,9 @@ impl Context {
     /// and its replies. What an inferred task uses of an earlier one has come through a gate.
     pub(super) fn review_use(&mut self, scoring: &Scoring) {
         let rules = &scoring.inference;
-        let (mut working, mut steps) = (HashSet::default(), 0);
+        let most_terms = self.chunks.iter().map(|chunk| chunk.gist.said.len() + chunk.gist.held.len()).max();
+        let most_steps = rules.working_steps.min(self.chunks.iter().len());
+        let (mut working, mut steps) = (TermSet::with_room(most_steps * most_terms.unwrap_or(0)), 0);
         let (mut doubtful, mut used, mut reused) = (0.0, 0.0, HashSet::default());
         for (position, chunk) in self.chunks.iter().enumerate().rev() {
             let mut is_foreign = self.is_foreign(chunk);
@@ -67,19 +69,24 @@ impl Context {
             if is_among_latest(rules.working_steps) {
                 working.extend(chunk.gist.said.iter());
             }
-            let share = if is_among_latest(rules.new_steps) { 1.0 } else { use_of(chunk, &working, scoring) };
+            let inferred = chunk.relevance.filter(|relevance| !relevance.stated);
+            let tokens = inferred.map_or(0.0, |relevance| chunk.tokens.get() * (1.0 - relevance.share.get()));
+            let may_be_gated = is_foreign && self.infers_tasks() && !chunk.kind.is_pinned();
+            let is_in_question = may_be_gated || (tokens > 0.0 && !is_foreign);
+            let share = if is_in_question && !is_among_latest(rules.new_steps) {
+                use_of(chunk, &working, scoring)
+            } else {
+                1.0
+            };
             if is_among_latest(rules.working_steps) {
                 working.extend(chunk.gist.held.iter());
             }
-            if is_foreign && share >= 1.0 && self.infers_tasks() && !chunk.kind.is_pinned() {
+            if may_be_gated && share >= 1.0 {
                 reused.insert(position);
                 is_foreign = false;
             }
-            if let Some(relevance) = chunk.relevance.filter(|relevance| !relevance.stated) {
-                let tokens = chunk.tokens.get() * (1.0 - relevance.share.get());
-                doubtful += tokens;
-                used += if is_foreign { 0.0 } else { tokens * share };
-            }
+            doubtful += tokens;
+            used += if is_foreign { 0.0 } else { tokens * share };
         }
         if !reused.is_empty() {
             let mut positions = 0..;
@@ -97,12 +104,15 @@ impl Context {
 }
 
 /// From 0 to 1. A few identifiers make full use, and so does half of a chunk that has few.
-fn use_of(chunk: &Chunk, working: &HashSet<u32>, scoring: &Scoring) -> f64 {
+fn use_of(chunk: &Chunk, working: &TermSet, scoring: &Scoring) -> f64 {
     let (mut held, mut recurring) = (0.0, 0.0);
     for term in chunk.gist.held.iter() {
         let weight = if term & PLAIN_WORD == 0 { 1.0 } else { *scoring.eviction.word_weight };
         held += weight;
-        recurring += if working.contains(&term) { weight } else { 0.0 };
+        recurring += weight * f64::from(u8::from(working.contains(term)));
+        if recurring >= scoring.inference.used_identifiers {
+            return 1.0;
+        }
     }
     if held > 0.0 { (recurring / scoring.inference.used_identifiers.min(held / 2.0)).min(1.0) } else { 0.0 }
 }

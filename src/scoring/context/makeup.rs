@@ -140,19 +140,28 @@ impl Makeup {
             parts[Kind::System as usize] += self.fixed - listed.fixed;
         }
 
-        // If the parts come to too much, the fixed ones are the last to give way.
-        let (mut left, mut by_kind) = (projected, BTreeMap::new());
-        for fixed in [true, false] {
-            let group = Kind::ALL.iter().copied().zip(parts).filter(|(kind, _)| kind.is_fixed() == fixed);
-            let mut whole: Tokens = group.clone().map(|(_, tokens)| tokens).sum();
-            for (kind, tokens) in group.filter(|(_, tokens)| *tokens > Tokens::ZERO) {
-                let share = tokens.times(left.share_of(whole).unwrap_or(1.0).min(1.0)).min(left);
-                (left, whole) = (left - share, whole - tokens);
-                by_kind.insert(kind, share);
-            }
-        }
-        *by_kind.entry(Kind::Other).or_default() += left;
-        by_kind.retain(|_, tokens| *tokens > Tokens::ZERO);
+        let unexplained = fit_within(&mut parts, projected);
+        parts[Kind::Other as usize] += unexplained;
+        let mut by_kind = BTreeMap::new();
+        by_kind.extend(Kind::ALL.iter().copied().zip(parts).filter(|(_, tokens)| *tokens > Tokens::ZERO));
         by_kind
     }
+}
+
+/// Shrinks parts that come to more than `room`, of which the fixed ones are the last to give way. Returns the room left.
+fn fit_within(parts: &mut [Tokens; Kind::ALL.len()], mut room: Tokens) -> Tokens {
+    let total: Tokens = parts.iter().copied().sum();
+    if total <= room {
+        return room - total;
+    }
+    for fixed in [true, false] {
+        let group = Kind::ALL.iter().filter(|kind| kind.is_fixed() == fixed).map(|kind| *kind as usize);
+        let mut whole: Tokens = group.clone().map(|kind| parts[kind]).sum();
+        for kind in group {
+            let share = parts[kind].times(room.share_of(whole).unwrap_or(1.0).min(1.0)).min(room);
+            (room, whole) = (room - share, whole - parts[kind]);
+            parts[kind] = share;
+        }
+    }
+    room
 }

@@ -36,6 +36,7 @@ mod turn;
 mod window;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 pub use chunk::{Chunk, Origin, Permille};
 pub use chunks::{ChunkListMeta, Chunks, Slot};
@@ -214,8 +215,11 @@ impl Context {
     }
 }
 
-/// Appends to a list that keeps only its latest `most` items.
-fn remember<T>(list: &mut Vec<T>, item: T, most: usize) {
-    list.drain(..list.len().saturating_sub(most - 1));
+/// Appends to a list that keeps only its latest `MOST` items. They lie within the session, which saves a
+/// cache miss for each list.
+fn remember<T, const MOST: usize>(list: &mut SmallVec<[T; MOST]>, item: T) {
+    if list.len() >= MOST {
+        list.remove(0);
+    }
     list.push(item);
 }

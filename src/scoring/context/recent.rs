@@ -7,7 +7,6 @@ use std::marker::PhantomData;
 
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use smallvec::SmallVec;
 
 use crate::domain::units::hash;
 
@@ -60,6 +59,12 @@ impl<T: Serialize + DeserializeOwned> Recent<T> {
         }
         (self.len, self.newest_at) = (self.len + 1, self.bytes.len() as u32);
         append(&mut self.bytes, item);
+    }
+
+    /// Keeps its room, so that filling it again takes no allocation.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        *self = Self { bytes: std::mem::take(&mut self.bytes), ..Self::default() };
     }
 
     /// Appends, and keeps only the latest `most` items.
@@ -147,14 +152,14 @@ fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
     Some(item)
 }
 
-fn append(bytes: &mut impl Extend<u8>, item: &impl Serialize) {
-    struct Bytewise<'a, B>(&'a mut B);
+fn append(bytes: &mut Vec<u8>, item: &impl Serialize) {
+    struct Bytewise<'a>(&'a mut Vec<u8>);
     // Varints are too short to be worth a call to `memcpy`.
-    impl<B: Extend<u8>> postcard::ser_flavors::Flavor for Bytewise<'_, B> {
+    impl postcard::ser_flavors::Flavor for Bytewise<'_> {
         type Output = ();
 
         fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-            self.0.extend([byte]);
+            self.0.push(byte);
             Ok(())
         }
 
@@ -175,9 +180,10 @@ impl<T: Serialize + DeserializeOwned> FromIterator<T> for Recent<T> {
 
 impl<T> Serialize for Recent<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut head = SmallVec::<[u8; 512]>::new();
+        let items = &self.bytes[self.archived_bytes as usize..];
+        let mut head = Vec::with_capacity(2 * size_of::<u64>() + items.len());
         append(&mut head, &(self.archived, self.len - self.archived));
-        head.extend_from_slice(&self.bytes[self.archived_bytes as usize..]);
+        head.extend_from_slice(items);
         serializer.serialize_bytes(&head)
     }
 }

@@ -1,6 +1,7 @@
 //! Tool calls that come round again with the same arguments and the same results, timings and random ids aside.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Context, remember};
 use crate::domain::event::ToolCall;
@@ -11,7 +12,7 @@ const LONGEST_CYCLE: usize = 5;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Repeats {
     /// Fingerprints of the latest calls, newest last.
-    latest: Vec<u32>,
+    latest: SmallVec<[u32; LONGEST_CYCLE]>,
     /// For each cycle length, how many calls in a row have matched the call one cycle earlier.
     runs: [u32; LONGEST_CYCLE],
     last_failed: bool,
@@ -55,7 +56,7 @@ impl Repeats {
             let repeats = self.latest.iter().nth_back(back) == Some(&fingerprint);
             *run = if repeats { run.saturating_add(1) } else { 0 };
         }
-        remember(&mut self.latest, fingerprint, LONGEST_CYCLE);
+        remember(&mut self.latest, fingerprint);
         self.last_failed = call.error;
         self.waits = self.waits << 1 | u8::from(call.waiting);
         if self.cycle(active_ms).is_none_or(|cycle| cycle.repeats == 1) {
@@ -64,6 +65,9 @@ impl Repeats {
     }
 
     fn cycle(&self, active_ms: u64) -> Option<Cycle> {
+        if self.latest.is_empty() {
+            return None;
+        }
         let cycles = (1..).zip(self.runs).map(|(length, run)| Cycle {
             length,
             repeats: run / length + 1,
@@ -71,7 +75,6 @@ impl Repeats {
             is_a_wait: self.waits.trailing_zeros() < length,
             active_seconds: active_ms.saturating_sub(self.began_ms) / 1000,
         });
-        let longest_running = cycles.min_by_key(|cycle| std::cmp::Reverse(cycle.repeats));
-        longest_running.filter(|_| !self.latest.is_empty())
+        cycles.min_by_key(|cycle| std::cmp::Reverse(cycle.repeats))
     }
 }

@@ -1,6 +1,7 @@
 //! How large the context is, how large the next call will be, and how fast it grows.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::makeup::{Listed, MOST_SCALE, Makeup, Step};
 use super::pace::Pace;
@@ -33,7 +34,7 @@ pub struct Size {
     added: Tokens,
     removed: Tokens,
     /// Growth from call to call, newest last.
-    steps: Vec<Tokens>,
+    steps: SmallVec<[Tokens; STEPS]>,
     /// Real tokens per token of chunk.
     chunk_scale: Ratio,
     /// The share of reasoning that the next prompt carries, which differs by provider.
@@ -271,7 +272,7 @@ impl Size {
                 self.makeup.grow(size - from, self.step());
                 return Some(Hindsight::Spike(before));
             }
-            Some(Doubt::Jump { from }) => remember(&mut self.steps, before - from, STEPS),
+            Some(Doubt::Jump { from }) => remember(&mut self.steps, before - from),
             None if self.calls == 0 => return None,
             None => {}
         }
@@ -287,7 +288,7 @@ impl Size {
         if is_far_below(expected, size) {
             self.doubt = Some(Doubt::Jump { from: before });
         } else {
-            remember(&mut self.steps, growth, STEPS);
+            remember(&mut self.steps, growth);
             // What left was worked out from the projection, so it can't correct it.
             if left == Tokens::ZERO {
                 self.calibrate(growth);

@@ -183,10 +183,10 @@ impl Engine {
         }
         let mut records = Writer::new(sink);
         for key in self.changed.drain(..) {
-            let Some(session) = self.sessions.get(key) else { continue };
-            self.fleet_metrics.count(session.status_for_metrics());
-            session.store(&mut records);
-            self.sessions.note_stored(key);
+            self.sessions.store(key, |session| {
+                self.fleet_metrics.count(session.status_for_metrics());
+                session.store(&mut records);
+            });
         }
     }
 }

@@ -51,7 +51,8 @@ impl Seen {
         self.newest.push(&id);
         if self.newest.len() >= HEAD_IDS {
             let pages = self.pages.get_or_insert_default();
-            std::mem::take(&mut self.newest).iter().for_each(|id| pages.push(id.into()));
+            self.newest.iter().for_each(|id| pages.push(id.into()));
+            self.newest.clear();
         }
         true
     }
@@ -120,8 +121,11 @@ impl Pages {
         self.stored = self.first..self.next_page();
         for number in changed_from.max(self.first)..self.stored.end {
             let ids = self.ids.range((number - self.first) as usize * PAGE_IDS..).take(PAGE_IDS);
-            let bytes = ids.flat_map(|id| id.to_le_bytes().into_iter().take(ID_BYTES));
-            put(number, Some(Vec::from_iter(bytes).into()));
+            let ids = Vec::from_iter(ids.map(|id| {
+                let [bytes @ .., _] = id.to_le_bytes();
+                bytes
+            }));
+            put(number, Some(ids.into_flattened().into()));
         }
     }
 }

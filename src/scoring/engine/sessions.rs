@@ -33,6 +33,8 @@ struct Open {
     stores: u16,
     /// As of when it was opened or last stored.
     memory: usize,
+    /// The part of that which its identity and remedies take. They seldom change, and are slow to measure.
+    names: usize,
 }
 
 struct Packed {
@@ -44,16 +46,21 @@ struct Packed {
 
 impl Open {
     fn new(session: Session) -> Self {
-        Self { memory: Self::estimate(&session), session: session.into(), stores: 0 }
+        let mut open = Self { session: session.into(), stores: 0, memory: 0, names: 0 };
+        open.measure(true);
+        open
     }
 
-    fn estimate(session: &Session) -> usize {
-        let Session { context, remedies, reporting, .. } = session;
-        let names = postcard::experimental::serialized_size(&(&*context.identity, &**remedies));
-        // Each string also has a header, and is rounded up.
-        let names = 2 * names.expect("state types serialize");
+    fn measure(&mut self, has_new_names: bool) {
+        let Session { context, remedies, reporting, .. } = &*self.session;
+        if has_new_names {
+            let bytes = postcard::experimental::serialized_size(&(&*context.identity, &**remedies));
+            // Each string also has a header, and is rounded up.
+            self.names = 2 * bytes.expect("state types serialize");
+        }
         let pages = reporting.seen.pages.as_deref().map_or(0, Pages::memory);
-        size_of::<Session>() + LISTS_MEMORY + names + pages + context.chunks.iter().len() * CHUNK_MEMORY
+        let chunks = context.chunks.iter().len() * CHUNK_MEMORY;
+        self.memory = size_of::<Session>() + LISTS_MEMORY + self.names + pages + chunks;
     }
 }
 
@@ -118,14 +125,18 @@ impl Sessions {
         open.or_else(|| Some(self.packed.get(&key)?.arrived_at))
     }
 
-    /// Notes that a session's changes have been taken. Packs it if it has ended, and otherwise the one
-    /// that has been quiet longest.
-    pub fn note_stored(&mut self, key: SessionKey) {
+    /// Has a session's changes taken by `take`. Then packs it if it has ended, and otherwise the one that
+    /// has been quiet longest.
+    pub fn store(&mut self, key: SessionKey, take: impl FnOnce(&mut Session)) {
         let Some(open) = self.open.get_mut(&key) else { return };
+        let has_new_names =
+            open.session.context.identity.has_changed() || open.session.remedies.has_changed();
+        take(&mut open.session);
         if open.session.reporting.ended {
             return self.pack(key);
         }
-        self.memory -= std::mem::replace(&mut open.memory, Open::estimate(&open.session));
+        self.memory -= open.memory;
+        open.measure(has_new_names);
         self.memory += open.memory;
         open.stores += 1;
         self.stored.push_back(key);

@@ -94,7 +94,7 @@ impl<'a> Rest<'a> {
                 [flag @ (0 | 1)] => Loose::Json((flag == 1).into()),
                 _ => return Err("a boolean is neither 0 nor 1"),
             },
-            Type::Long => Loose::Json(self.long()?.into()),
+            Type::Long => Loose::Whole(self.long()?),
             Type::Double => Loose::Json(f64::from_le_bytes(self.bytes()?).into()),
             Type::Text => Loose::Text(self.text()?.into()),
             Type::Texts => Loose::Json(Value::Array(self.list(|rest| Ok(rest.text()?.into()))?)),

@@ -155,6 +155,25 @@ fn advice_that_is_ignored_is_repeated_in_few_bytes_and_triggers_in_full() {
 }
 
 #[test]
+fn among_many_chunks_advice_that_stands_names_none_that_is_gone_or_no_longer_at_fault() {
+    let id = |n: usize| format!("toolu_{n:024}");
+    let copy = |n: usize| output(&id(n), 120).with(json!({"result_hash": (n % 750).to_string()})).with(at(0));
+    let removal = |n| event("chunks_removed").with(json!({"chunk_ids": [id(n)]})).with(at(1));
+    let mut run = Run::of((0..1500).map(copy)).then([call(181_000).with(at(1))]);
+    // Chunk 1 is no duplicate once its copy has gone.
+    for gone in [751, 0].into_iter().chain(2..20) {
+        run = run.then([removal(gone), call(181_000).with(at(1))]);
+        let listed =
+            |signal| run.last().recommendations.iter().find(|advice| advice.signal == signal).unwrap();
+        let [duplicates, plan] =
+            [Signal::Distraction, Signal::Degradation].map(|signal| listed(signal).evict.clone().unwrap());
+        assert!(!duplicates.contains(&id(1)) && !duplicates.contains(&id(gone)) && duplicates.len() > 10);
+        assert!(!plan.is_empty() && !plan.contains(&id(gone)));
+        assert!(listed(Signal::Distraction).chunks_left_out > Some(700));
+    }
+}
+
+#[test]
 fn past_the_cap_old_chunks_fold_into_totals() {
     let count = limits::CHUNKS as u64 + 100;
     let run = Run::of([chunk("system", 10).with(json!({"kind": "system"}))])
