@@ -5,6 +5,7 @@ import math
 import os
 import secrets
 import socket
+import subprocess
 import tempfile
 import time
 import urllib.request
@@ -12,12 +13,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .process import Process
+from .process import READY_SECONDS, Process
 from .timing import Timing, follow
 from .tools import HARNESS, WORK, Failed, harness, say
 
 WARM_UP = 1 / 3
-READY_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,11 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Census:
+class Counts:
     records: int
     bytes: int
     calls: int
     repeats: int
-    digest: int
 
 
 @contextmanager
@@ -72,12 +71,12 @@ def outputs() -> Iterator[str]:
         yield prefix
 
 
-def census(topic: str, *options: str) -> Census:
-    return Census(**harness("census", topic, *options))
+def count(topic: str, *options: str) -> Counts:
+    return Counts(**harness("count", topic, *options))
 
 
-def check_reports(name: str, prefix: str, calls: int) -> Census:
-    found = census(f"{prefix}.reports", "--reports")
+def check_reports(name: str, prefix: str, calls: int) -> Counts:
+    found = count(f"{prefix}.reports", "--reports")
     if found.calls != calls or found.repeats:
         raise Failed(f"{name} reported {found.calls} of {calls} calls, with {found.repeats} repeats")
     return found
@@ -107,23 +106,23 @@ class Rotwatch(Process):
         raise Failed(f"rotwatch wasn't ready with {sessions} sessions in {READY_SECONDS} seconds")
 
 
-def check_rotwatch(prefix: str, calls: int) -> Census:
-    if refused := census(f"{prefix}.dead-letters").records:
+def check_rotwatch(prefix: str, calls: int) -> Counts:
+    if refused := count(f"{prefix}.dead-letters").records:
         raise Failed(f"rotwatch refused {refused} events")
     return check_reports("rotwatch", prefix, calls)
 
 
-def rotwatch(binary: str, source: Input, prefix: str, workers: int = 1) -> tuple[Timing, Census]:
-    settings = {"kafka__topics__events": source.topic, "kafka__workers": str(workers)}
-    with Rotwatch(binary, prefix, "score", **settings) as process:
+def rotwatch(binary: str, source: Input, prefix: str, **settings: str) -> tuple[Timing, Counts]:
+    with Rotwatch(binary, prefix, "score", kafka__topics__events=source.topic, **settings) as process:
         timing = follow(process, f"{prefix}.score", source.topic, source.events, source.warm_up)
     say(f"  rotwatch: {timing}")
     return timing, check_rotwatch(prefix, source.calls)
 
 
-def kafka_streams(
-    class_path: str, source: Input, prefix: str, heap_mib: int, cpu_limit: float = math.inf
-) -> Timing:
+@contextmanager
+def kafka_streams_process(
+    class_path: str, events: str, prefix: str, heap_mib: int, *settings: str
+) -> Iterator[Process]:
     java = [
         "java",
         f"-Xms{heap_mib}m",
@@ -135,26 +134,44 @@ def kafka_streams(
         "-XX:-UseDynamicNumberOfCompilerThreads",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         *("-cp", class_path, "peer.Main"),
+        *(os.environ["ROTWATCH_KAFKA__BROKERS"], f"{prefix}.score", events, f"{prefix}.reports"),
     ]
-    group, brokers = f"{prefix}.score", os.environ["ROTWATCH_KAFKA__BROKERS"]
     with (
         tempfile.TemporaryDirectory(dir=WORK) as state,
-        Process(
-            "Kafka Streams", [*java, brokers, group, source.topic, f"{prefix}.reports", state]
-        ) as process,
+        Process("Kafka Streams", [*java, state, *settings]) as process,
     ):
-        timing = follow(process, group, source.topic, source.events, source.warm_up, cpu_limit=cpu_limit)
+        yield process
+
+
+def kafka_streams(
+    class_path: str, source: Input, prefix: str, heap_mib: int, cpu_limit: float = math.inf
+) -> Timing:
+    with kafka_streams_process(class_path, source.topic, prefix, heap_mib) as process:
+        timing = follow(process, f"{prefix}.score", source.topic, source.events, source.warm_up, cpu_limit)
     say(f"  Kafka Streams, {heap_mib} MiB heap: {timing}")
     return timing
 
 
-def floor(source: Input, like: str, expected: dict[str, Census]) -> Timing:
+@contextmanager
+def distant_brokers(round_trip_ms: int) -> Iterator[str]:
+    """Addresses at which the brokers seem that far away."""
+    command = [str(HARNESS), "proxy", f"--round-trip-ms={round_trip_ms}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as proxy:
+        try:
+            if not (addresses := proxy.stdout and proxy.stdout.readline()):
+                raise Failed("the proxy didn't start")
+            yield json.loads(addresses)
+        finally:
+            proxy.terminate()
+
+
+def floor(source: Input, like: str, expected: dict[str, Counts]) -> Timing:
     with outputs() as prefix:
         with Process("the floor", [str(HARNESS), "floor", source.topic, like, prefix]) as process:
             timing = follow(process, f"{prefix}.score", source.topic, source.events, source.warm_up)
         say(f"  floor: {timing}")
         for kind, wanted in expected.items():
-            found = census(f"{prefix}.{kind}")
+            found = count(f"{prefix}.{kind}")
             if (found.records, found.bytes) != (wanted.records, wanted.bytes):
                 raise Failed(f"the floor's {kind} are {found}, and rotwatch's {wanted}")
     return timing

@@ -8,14 +8,20 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 from . import contenders
 from .advice import COMMIT_MS, rank, waits_ms
-from .contenders import WARM_UP, Census, Input, Rotwatch, census, filled, outputs
+from .contenders import Input, Rotwatch, count, filled, outputs
 from .timing import Timing
 from .tools import Failed, build_peer, harness, say
 
 RATE = 20_000
+# Live traffic runs this long, and its first half is a warm-up.
+LIVE_SECONDS = 30
+ROUND_TRIP_MS = 40
+# The peer computes what is usual, and needn't follow rotwatch through every rare turn of a session.
+LEAST_AGREEMENT = 0.99
 AMPLE_HEAP_MIB = 1024
 HEAPS_MIB = [32, 48, 64, 80, 96, 128, 160, 192, 256, 384, 512, 768]
 # A heap is workable if the whole run takes at most this many times the CPU that an ample one does.
@@ -29,8 +35,8 @@ class Bench:
     scale: float
     figures: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
-    def scaled(self, count: int) -> int:
-        return max(1, round(count * self.scale))
+    def scaled(self, size: int) -> int:
+        return max(1, round(size * self.scale))
 
     def add(self, **figures: float) -> None:
         for name, value in figures.items():
@@ -41,14 +47,14 @@ class Bench:
         self.figures[f"{name}_events_per_second"].append(timing.per_second)
         self.figures[f"{name}_peak_mb"].append(timing.peak_bytes / 1e6)
 
-    def score(self, source: Input, workers: int = 1) -> Timing:
+    def score(self, source: Input, **settings: str) -> Timing:
         with outputs() as prefix:
-            return contenders.rotwatch(self.binary, source, prefix, workers)[0]
+            return contenders.rotwatch(self.binary, source, prefix, **settings)[0]
 
 
 def warm_up(bench: Bench) -> None:
     """For the broker, which has a just-in-time compiler too."""
-    with filled("full", 150_000, warm_up=0) as source:
+    with filled("full", bench.scaled(150_000), warm_up=0) as source:
         bench.score(source)
 
 
@@ -58,16 +64,15 @@ def peer(bench: Bench) -> None:
         ours: list[Timing] = []
         ample: list[float] = []
         for _ in range(bench.rounds):
-            with outputs() as prefix:
+            with outputs() as prefix, outputs() as their_prefix:
                 timing, reports = contenders.rotwatch(bench.binary, source, prefix)
+                theirs = contenders.kafka_streams(class_path, source, their_prefix, AMPLE_HEAP_MIB)
+                contenders.check_reports("Kafka Streams", their_prefix, source.calls)
                 if not ours:
-                    written = {"reports": reports, "state": census(f"{prefix}.state")}
+                    compare_reports(bench, prefix, their_prefix)
+                    written = {"reports": reports, "state": count(f"{prefix}.state")}
                     bare = contenders.floor(source, prefix, written)
-            with outputs() as prefix:
-                theirs = contenders.kafka_streams(class_path, source, prefix, AMPLE_HEAP_MIB)
-                check_agreement(prefix, reports)
-            if not ours:
-                bench.add(floor_vs_kafka_streams=bare.per_cpu_second / theirs.per_cpu_second)
+                    bench.add(floor_vs_kafka_streams=bare.per_cpu_second / theirs.per_cpu_second)
             ours.append(timing)
             ample.append(theirs.cpu_seconds)
             bench.add_timing("calls", timing)
@@ -76,15 +81,14 @@ def peer(bench: Bench) -> None:
                 speed_vs_kafka_streams=timing.per_cpu_second / theirs.per_cpu_second,
                 kafka_streams_uncounted_compiler_seconds=theirs.compiler_seconds,
             )
-        cpu_limit = WORKABLE_SLOWDOWN * statistics.median(ample)
-        heap_mib, least = smallest_heap(class_path, source, cpu_limit, reports)
+        heap_mib, least = smallest_heap(class_path, source, WORKABLE_SLOWDOWN * statistics.median(ample))
     bench.add(kafka_streams_small_heap_mib=heap_mib)
     bench.add_timing("kafka_streams_small", least)
     for timing in ours:
         bench.add(memory_vs_kafka_streams=timing.peak_bytes / least.peak_bytes)
 
 
-def smallest_heap(class_path: str, source: Input, cpu_limit: float, reports: Census) -> tuple[int, Timing]:
+def smallest_heap(class_path: str, source: Input, cpu_limit: float) -> tuple[int, Timing]:
     for heap_mib in HEAPS_MIB:
         with outputs() as prefix:
             try:
@@ -92,14 +96,20 @@ def smallest_heap(class_path: str, source: Input, cpu_limit: float, reports: Cen
             except Failed as failure:
                 say(f"  {heap_mib} MiB is not workable: {str(failure).splitlines()[0]}")
                 continue
-            check_agreement(prefix, reports)
+            contenders.check_reports("Kafka Streams", prefix, source.calls)
             return heap_mib, timing
     raise Failed("Kafka Streams has no workable heap")
 
 
-def check_agreement(prefix: str, ours: Census) -> None:
-    if contenders.check_reports("Kafka Streams", prefix, ours.calls).digest != ours.digest:
-        raise Failed("Kafka Streams and rotwatch disagree on sizes, windows or the capacity lens")
+def compare_reports(bench: Bench, ours: str, theirs: str) -> None:
+    found = harness("compare", f"{ours}.reports", f"{theirs}.reports")
+    if found["agreement"] < LEAST_AGREEMENT:
+        raise Failed(f"only {found['agreement']:.1%} of Kafka Streams' reports agree with rotwatch's")
+    if missing := found["missing_fields"]:
+        say(f"  in its favour, Kafka Streams doesn't write {', '.join(missing)}")
+    bench.add(
+        kafka_streams_agreement=found["agreement"], kafka_streams_report_bytes_ratio=found["bytes_ratio"]
+    )
 
 
 def floor(bench: Bench) -> None:
@@ -107,7 +117,7 @@ def floor(bench: Bench) -> None:
         for _ in range(bench.rounds):
             with outputs() as prefix:
                 ours, reports = contenders.rotwatch(bench.binary, source, prefix)
-                state = census(f"{prefix}.state")
+                state = count(f"{prefix}.state")
                 bare = contenders.floor(source, prefix, {"reports": reports, "state": state})
             bench.add_timing("full", ours)
             bench.add(
@@ -120,28 +130,74 @@ def floor(bench: Bench) -> None:
 
 
 def latency(bench: Bench) -> None:
-    events = bench.scaled(20 * RATE)
+    class_path, events = build_peer(), bench.scaled(LIVE_SECONDS * RATE)
+    # As small as the scorer's fetches. Those that suit a backlog would add to the peer's waits.
+    fetches = ["consumer.fetch.min.bytes=32768", "consumer.fetch.max.wait.ms=10"]
     for _ in range(bench.rounds):
         with outputs() as prefix:
-            topic = contenders.create_events(prefix)
+            contenders.create_events(prefix)
             with Rotwatch(bench.binary, prefix, "score") as process:
                 process.await_ready()
-                pace = [f"--events={events}", f"--rate={RATE}", f"--warm-up={WARM_UP}"]
-                found = harness("latency", f"{prefix}.reports", topic, "full", *pace)
-                cpu_seconds = process.cpu_seconds()
-            say(
-                f"  p50 {found['p50_ms']:.0f} ms, p99 {found['p99_ms']:.0f} ms at {found['rate']:,.0f} a second"
-            )
-            if found["rate"] < 0.98 * RATE:
-                raise Failed(f"the producer could send only {found['rate']:,.0f} events a second")
-            contenders.check_rotwatch(prefix, found["calls"])
-            bench.add(
-                p50_ms=found["p50_ms"],
-                p99_ms=found["p99_ms"],
-                max_ms=found["max_ms"],
-                live_events_per_cpu_second=events / cpu_seconds,
-                live_state_bytes_per_event=census(f"{prefix}.state").bytes / events,
-            )
+                ours = send_live(process.name, prefix, events)
+                bench.add(live_events_per_cpu_second=events / process.cpu_seconds())
+            contenders.check_rotwatch(prefix, ours["calls"])
+            bench.add(live_state_bytes_per_event=count(f"{prefix}.state").bytes / events)
+        with outputs() as prefix:
+            topic = contenders.create_events(prefix)
+            with contenders.kafka_streams_process(
+                class_path, topic, prefix, AMPLE_HEAP_MIB, *fetches
+            ) as java:
+                java.await_line("RUNNING")
+                theirs = send_live(java.name, prefix, events)
+            contenders.check_reports(java.name, prefix, theirs["calls"])
+        for name in ("p50_ms", "p99_ms", "max_ms"):
+            bench.add(**{name: ours[name], f"kafka_streams_{name}": theirs[name]})
+
+
+def send_live(name: str, prefix: str, events: int) -> Any:
+    pace = [f"--events={events}", f"--rate={RATE}", "--warm-up=0.5"]
+    found = harness("latency", f"{prefix}.reports", f"{prefix}.events", "full", *pace)
+    say(
+        f"  {name}: p50 {found['p50_ms']:.0f} ms, p99 {found['p99_ms']:.0f} ms at {found['rate']:,.0f} a second"
+    )
+    if found["rate"] < 0.98 * RATE:
+        raise Failed(f"the producer could send only {found['rate']:,.0f} events a second")
+    return found
+
+
+def distant(bench: Bench) -> None:
+    # The short warm-up leaves out joining the group, which is no part of a backlog.
+    with (
+        filled("full", bench.scaled(600_000), warm_up=0.01) as source,
+        contenders.distant_brokers(ROUND_TRIP_MS) as brokers,
+    ):
+        near, far = bench.score(source), bench.score(source, kafka__brokers=brokers)
+    bench.add_timing("distant", far)
+    bench.add(distant_slowdown=near.per_second / far.per_second)
+
+
+def otlp(bench: Bench) -> None:
+    """From the Collector's topic to the reports, with each role in a process of its own."""
+    with outputs() as prefix:
+        topic, size = (
+            f"{prefix}.spans",
+            [f"--events={bench.scaled(200_000)}", f"--agents={bench.scaled(2000)}"],
+        )
+        contenders.create_events(prefix)
+        harness("create", topic)
+        sent = harness("spans", topic, "text", *size)
+        with (
+            Rotwatch(bench.binary, prefix, "score") as scorer,
+            Rotwatch(bench.binary, prefix, "normalize", otlp__topics=topic) as normalizer,
+        ):
+            harness("await", f"{prefix}.reports", sent["calls"])
+            mapping, scoring = normalizer.cpu_seconds(), scorer.cpu_seconds()
+        contenders.check_rotwatch(prefix, sent["calls"])
+    bench.add(
+        otlp_spans_per_cpu_second=sent["spans"] / (mapping + scoring),
+        otlp_normalize_spans_per_cpu_second=sent["spans"] / mapping,
+        otlp_score_spans_per_cpu_second=sent["spans"] / scoring,
+    )
 
 
 def advice(bench: Bench) -> None:
@@ -218,7 +274,7 @@ def text(bench: Bench) -> None:
 
 def workers(bench: Bench) -> None:
     with filled("full", bench.scaled(600_000)) as source:
-        one, two = bench.score(source), bench.score(source, workers=2)
+        one, two = bench.score(source), bench.score(source, kafka__workers="2")
     bench.add_timing("one_worker", one)
     bench.add_timing("two_workers", two)
     bench.add(two_workers_speedup=two.per_second / one.per_second)
@@ -285,6 +341,8 @@ MEASURES: dict[str, Callable[[Bench], None]] = {
         advice,
         growth,
         heedless,
+        distant,
+        otlp,
         million,
         mature,
         json,

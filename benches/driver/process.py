@@ -3,18 +3,22 @@
 import os
 import re
 import subprocess
+import tempfile
+import time
 from pathlib import Path
 from typing import Self
 
 from .tools import WORK, Failed
 
-LOG = WORK / "contender.log"
+READY_SECONDS = 300
 
 
 class Process:
     def __init__(self, name: str, command: list[str], env: dict[str, str] | None = None) -> None:
         self.name = name
-        with LOG.open("w") as log:
+        handle, path = tempfile.mkstemp(".log", dir=WORK)
+        self.log = Path(path)
+        with open(handle, "w") as log:
             self.child = subprocess.Popen(command, env=env, stdout=log, stderr=log)
         self.proc = Path(f"/proc/{self.child.pid}")
 
@@ -28,10 +32,21 @@ class Process:
         except subprocess.TimeoutExpired:
             self.child.kill()
             self.child.wait()
+        # The last process's log is kept, for whoever wonders about a figure or a failure.
+        self.log.replace(WORK / "contender.log")
+
+    def await_line(self, line: str) -> None:
+        deadline = time.monotonic() + READY_SECONDS
+        while line not in self.log.read_text().splitlines():
+            self.check()
+            if time.monotonic() > deadline:
+                raise Failed(f"{self.name} didn't print {line} in {READY_SECONDS} seconds")
+            time.sleep(0.1)
 
     def check(self) -> None:
         if self.child.poll() is not None:
-            last_words = "\n".join([line for line in LOG.read_text().splitlines() if line[:1] != "\t"][-5:])
+            lines = [line for line in self.log.read_text().splitlines() if line[:1] != "\t"]
+            last_words = "\n".join(lines[-5:])
             raise Failed(f"{self.name} exited with {self.child.returncode}: {last_words}")
 
     def cpu_seconds(self) -> float:

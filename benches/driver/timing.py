@@ -11,7 +11,7 @@ from .tools import HARNESS, Failed
 
 STALLED_SECONDS = 120
 # Work is done before it is committed, so a short stretch is timed wrongly.
-LEAST_SHARE = 0.25
+LEAST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Mark:
 def follow(
     process: Process, group: str, topic: str, records: int, warm_up: float, cpu_limit: float = math.inf
 ) -> Timing:
-    """Times from when every partition is past the share `warm_up`, to the last commit."""
+    """Times from when every partition is past the share `warm_up`, or the whole topic is past twice that."""
     share, moved_at = 0.0, time.monotonic()
     start = None if warm_up else Mark(0, moved_at, 0, 0)
     with subprocess.Popen([HARNESS, "watch", group, topic], stdout=subprocess.PIPE) as watcher:
@@ -62,7 +62,8 @@ def follow(
                         raise Failed(f"{topic} is too short to time: raise --scale")
                     end = Mark(share, now, cpu_seconds, process.compiler_seconds())
                     return between(start, end, records, process.peak_bytes())
-                if not start and all(at >= end * warm_up for at, end in zip(offsets, ends, strict=True)):
+                all_warm = all(at >= end * warm_up for at, end in zip(offsets, ends, strict=True))
+                if not start and (all_warm or share >= 2 * warm_up):
                     start = Mark(share, now, cpu_seconds, process.compiler_seconds())
         finally:
             watcher.terminate()

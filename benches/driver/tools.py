@@ -1,5 +1,6 @@
 """Builds the contenders, and provides the servers and the harness."""
 
+import functools
 import json
 import os
 import shutil
@@ -49,6 +50,7 @@ def build_rust(*binaries: str) -> None:
     output("cargo", "build", "--release", "--locked", *packages, *(f"--bin={name}" for name in binaries))
 
 
+@functools.cache
 def build_peer() -> str:
     """Returns the Kafka Streams application's class path."""
     say("building the Kafka Streams application")

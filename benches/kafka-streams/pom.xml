@@ -43,7 +43,7 @@
           <execution>
             <goals><goal>schema</goal></goals>
             <configuration>
-              <sourceDirectory>${project.basedir}/../../schemas/avro/v1</sourceDirectory>
+              <sourceDirectory>${project.basedir}/../../schemas/avro</sourceDirectory>
               <includes><include>event.avsc</include></includes>
             </configuration>
           </execution>

@@ -39,6 +39,12 @@ impl Cluster {
         config
     }
 
+    /// The host and port that each broker gives to clients.
+    pub fn brokers(&self) -> Result<Vec<(String, i32)>> {
+        let metadata = self.admin()?.inner().fetch_metadata(None, TIMEOUT)?;
+        Ok(metadata.brokers().iter().map(|broker| (broker.host().to_owned(), broker.port())).collect())
+    }
+
     pub fn writer(&self, settings: Settings) -> Result<Writer> {
         let always = [
             ("compression.type", "lz4"),
@@ -82,12 +88,8 @@ impl Cluster {
         let admin = self.admin()?;
         finish(admin.create_topics([&new], &admin_options()))?;
         // A broker leads a new partition a moment after the controller has made it.
-        let deadline = Instant::now() + TIMEOUT;
-        while let Err(error) = ends(&self.config(&[]).create()?, topic) {
-            ensure!(Instant::now() < deadline, "{topic} isn't ready: {error}");
-            sleep(Duration::from_millis(50));
-        }
-        Ok(())
+        let client = self.config(&[]).create()?;
+        patiently(|| ends(&client, topic)).map(drop).with_context(|| format!("{topic} isn't ready"))
     }
 
     pub fn delete(&self, prefix: &str) -> Result<()> {
@@ -106,12 +108,7 @@ impl Cluster {
         let (asked, mut out) = (partitions(&watcher, topic)?, std::io::stdout());
         writeln!(out, "{:?}", ends(&watcher, topic)?)?;
         loop {
-            let committed = watcher.committed_offsets(asked.clone(), TIMEOUT)?;
-            let offsets = committed.elements().into_iter().map(|element| match element.offset() {
-                Offset::Offset(offset) => offset,
-                _ => 0,
-            });
-            writeln!(out, "{:?}", Vec::from_iter(offsets))?;
+            writeln!(out, "{:?}", patiently(|| committed(&watcher, &asked))?)?;
             sleep(Duration::from_millis(40));
         }
     }
@@ -119,6 +116,27 @@ impl Cluster {
     fn admin(&self) -> KafkaResult<AdminClient<DefaultClientContext>> {
         self.config(&[]).create()
     }
+}
+
+/// A new broker refuses for a moment, while it makes its own topics and elects their leaders and coordinators.
+fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + TIMEOUT;
+    loop {
+        match attempt() {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(50)),
+            outcome => return outcome,
+        }
+    }
+}
+
+fn committed(watcher: &BaseConsumer, asked: &TopicPartitionList) -> Result<Vec<i64>> {
+    let answer = watcher.committed_offsets(asked.clone(), TIMEOUT)?;
+    let offsets =
+        answer.elements().into_iter().map(|element| match element.error().map(|()| element.offset())? {
+            Offset::Offset(offset) => Ok(offset),
+            _ => Ok(0),
+        });
+    offsets.collect()
 }
 
 pub fn ends(client: &BaseConsumer, topic: &str) -> Result<Vec<i64>> {
@@ -162,10 +180,11 @@ impl Writer {
         Ok(())
     }
 
-    /// The client's own flush waits in slices of 100 ms.
+    /// The crate's own flush sleeps in slices of 100 ms, and librdkafka's wakes with the last delivery.
     pub fn flush(&self) -> Result<()> {
         while self.0.in_flight_count() > 0 {
-            sleep(GLANCE);
+            // SAFETY: the producer outlives the call, which any thread may make.
+            unsafe { rdkafka::bindings::rd_kafka_flush(self.0.client().native_ptr(), 100) };
         }
         match self.0.context().failure.get() {
             Some(error) => bail!("a record was not delivered: {error}"),

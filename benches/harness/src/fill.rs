@@ -22,10 +22,9 @@ pub struct Fill {
 }
 
 pub struct Encoded {
-    key: String,
+    pub key: String,
     value: Vec<u8>,
-    /// Only for a model call.
-    pub call_id: Option<String>,
+    pub is_a_call: bool,
     text_bytes: usize,
 }
 
@@ -33,7 +32,7 @@ impl Fill {
     pub fn run(&self, cluster: &Cluster) -> Result<Value> {
         let (mut calls, mut bytes, mut text_bytes) = (0, 0, 0);
         self.send(cluster, self.encoded(), |event| {
-            calls += usize::from(event.call_id.is_some());
+            calls += usize::from(event.is_a_call);
             bytes += event.value.len();
             text_bytes += event.text_bytes;
         })?;
@@ -46,7 +45,7 @@ impl Fill {
         self.workload.events().map(|event| Encoded {
             key: event.text("agent_id").to_owned(),
             value: event.encode(self.encoding),
-            call_id: (event.text("type") == "llm_call").then(|| event.text("call_id").to_owned()),
+            is_a_call: event.text("type") == "llm_call",
             text_bytes: ["arguments", "result", "text", "description"]
                 .map(|name| event.text(name).len())
                 .iter()

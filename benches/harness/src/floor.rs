@@ -13,7 +13,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 /// Of each partition's real bytes, at least this many are kept. No record is larger.
 const SAMPLE_BYTES: usize = 1 << 20;
 
-// rotwatch's own, from `src/kafka/clients.rs`. Its scorer makes smaller fetches, which cost more.
+// rotwatch's own, from `clients.rs` and `transactions.rs` in `src/kafka`. Its scorer makes smaller fetches, which cost more.
 const CONSUMER: Settings = &[
     ("session.timeout.ms", "10000"),
     ("heartbeat.interval.ms", "1000"),
@@ -29,6 +29,7 @@ const PRODUCER: Settings = &[
     ("queue.buffering.max.kbytes", "65536"),
     ("transaction.timeout.ms", "10000"),
     ("message.timeout.ms", "10000"),
+    ("linger.ms", "500"),
     ("retry.backoff.ms", "5"),
 ];
 

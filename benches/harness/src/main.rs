@@ -1,10 +1,14 @@
 //! The parts of `scripts/bench` that speak to Kafka. Each prints what it found as JSON.
 
-mod census;
 mod cluster;
+mod compare;
+mod count;
 mod fill;
 mod floor;
 mod latency;
+mod proxy;
+mod report;
+mod spans;
 mod workload;
 
 use std::io::{BufWriter, Write};
@@ -25,12 +29,20 @@ enum Command {
     Print(Workload),
     /// Write a workload to a topic
     Fill(fill::Fill),
+    /// Write a workload to a topic as OTLP spans
+    Spans(spans::Spans),
     /// Write a workload at a fixed rate, and time each call's report
     Latency(latency::Latency),
     /// Read events and write as much as another run did, until stopped
     Floor(floor::Floor),
     /// Count a topic's committed records
-    Census(census::Census),
+    Count(count::Count),
+    /// Compare two topics of reports on the same events
+    Compare(compare::Compare),
+    /// Wait until a topic has the reports on this many calls
+    Await { reports: String, calls: usize },
+    /// Print the addresses of a proxy that delays traffic to the brokers, and run it until stopped
+    Proxy(proxy::Proxy),
     /// Create a topic
     Create {
         topic: String,
@@ -50,9 +62,15 @@ fn main() -> Result<()> {
         Command::Delete { prefix } => return Cluster::from_env()?.delete(&prefix),
         Command::Watch { group, topic } => return Cluster::from_env()?.watch(&group, &topic),
         Command::Floor(floor) => return floor.run(&Cluster::from_env()?),
+        Command::Proxy(proxy) => return proxy.run(&Cluster::from_env()?),
+        Command::Await { reports, calls } => {
+            return latency::answers(&Cluster::from_env()?.reader(&reports, &[])?, calls).map(drop);
+        }
         Command::Fill(fill) => fill.run(&Cluster::from_env()?)?,
         Command::Latency(latency) => latency.run(&Cluster::from_env()?)?,
-        Command::Census(census) => census.run(&Cluster::from_env()?)?,
+        Command::Spans(spans) => spans.run(&Cluster::from_env()?)?,
+        Command::Count(count) => count.run(&Cluster::from_env()?)?,
+        Command::Compare(compare) => compare.run(&Cluster::from_env()?)?,
     };
     println!("{found}");
     Ok(())

@@ -2,15 +2,23 @@
 
 use std::sync::LazyLock;
 
+use apache_avro::Schema;
+use apache_avro::headers::{HeaderBuilder, RabinFingerprintHeader};
 use serde::Serializer as _;
 use serde_json::Value;
 
-/// The single-object marker, and the fingerprint of `v1/event.avsc`.
-const AVRO_HEADER: [u8; 10] = [0xc3, 0x01, 0xa4, 0x11, 0x1a, 0x5a, 0xf6, 0xff, 0xe7, 0x39];
+const SCHEMA: &str = include_str!("../../../../schemas/avro/event.avsc");
+
+/// The single-object marker and the schema's fingerprint.
+static AVRO_HEADER: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    // The specification's canonical form drops a logical type whole, and the crate's doesn't.
+    let plain = SCHEMA.replace(r#"{"type": "long", "logicalType": "timestamp-millis"}"#, r#""long""#);
+    RabinFingerprintHeader::from_schema(&Schema::parse_str(&plain).unwrap()).build_header()
+});
 
 /// The schema's fields in order, and whether each is a union with null.
 static AVRO_FIELDS: LazyLock<Vec<(String, bool)>> = LazyLock::new(|| {
-    let schema: Value = serde_json::from_str(include_str!("../../../../schemas/avro/v1/event.avsc")).unwrap();
+    let schema: Value = serde_json::from_str(SCHEMA).unwrap();
     let field = |field: &Value| (field["name"].as_str().unwrap().to_owned(), field["type"].is_array());
     schema["fields"].as_array().unwrap().iter().map(field).collect()
 });
@@ -46,7 +54,7 @@ impl Event {
                 .collect_map(self.0.iter().map(|(name, value)| (name, value)))
                 .expect("a vector takes any JSON"),
             Encoding::Avro => {
-                bytes.extend(AVRO_HEADER);
+                bytes.extend(&*AVRO_HEADER);
                 for (name, nullable) in AVRO_FIELDS.iter() {
                     let value = self.get(name);
                     if *nullable {

@@ -11,7 +11,10 @@ import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.Topology;
 import org.apache.kafka.streams.state.Stores;
 
-/** Scores model calls. Arguments: brokers, application id, events topic, reports topic, state folder. */
+/**
+ * Scores model calls. Arguments: brokers, application id, events topic, reports topic, state folder, and any
+ * settings as key=value.
+ */
 public final class Main {
   public static void main(String[] args) {
     // Avro instantiates only the generated classes that it is told of.
@@ -39,10 +42,15 @@ public final class Main {
     settings.put(StreamsConfig.producerPrefix(ProducerConfig.BATCH_SIZE_CONFIG), 200_000);
     settings.put(StreamsConfig.consumerPrefix(ConsumerConfig.FETCH_MIN_BYTES_CONFIG), 100_000);
     settings.put(StreamsConfig.consumerPrefix(ConsumerConfig.FETCH_MAX_WAIT_MS_CONFIG), 100);
+    for (int place = 5; place < args.length; place++) {
+      String[] setting = args[place].split("=", 2);
+      settings.put(setting[0], setting[1]);
+    }
 
     var streams = new KafkaStreams(topology, settings);
     streams.setStateListener(
         (state, before) -> {
+          System.out.println(state);
           if (state == KafkaStreams.State.ERROR) {
             Runtime.getRuntime().halt(1);
           }

@@ -19,7 +19,7 @@ final class ReportWriter {
   private static final SerializableString QUALITY =
       new SerializedString(
           "{\"score\":null,\"density\":null,\"contamination_score\":null,\"freshness\":null,"
-              + "\"insufficient_context\":false,\"coverage\":0.0}");
+              + "\"insufficient_context\":false,\"coverage\":0.0,\"inferred\":null}");
   private static final SerializableString PATTERNS =
       new SerializedString(
           "{\"score\":1.0,\"lost_in_middle\":null,\"poisoning\":null,\"distraction\":null,"
@@ -49,14 +49,15 @@ final class ReportWriter {
     try {
       json.writeStartObject();
       identity(key, call, session);
-      headline(capacity.score());
+      headline(capacity.score(), session);
       model(call, model);
-      context(call, session, model);
+      context(session, model);
       window(session);
       capacity(capacity);
       raw("quality", QUALITY);
       raw("patterns", PATTERNS);
       raw("recommendations", NO_ITEMS);
+      cost(call, session);
       json.writeEndObject();
       json.flush();
     } catch (IOException error) {
@@ -86,11 +87,13 @@ final class ReportWriter {
     raw("policy", POLICY);
   }
 
-  private void headline(int score) throws IOException {
+  private void headline(int score, Session session) throws IOException {
     json.writeNumberField("health_score", score);
     json.writeStringField(
         "status", score > 80 ? "healthy" : score > 60 ? "warning" : score > 40 ? "degraded" : "critical");
     json.writeNullField("limiting_signal");
+    json.writeStringField("started_at", Instant.ofEpochMilli(session.startedAt).toString());
+    json.writeNumberField("lowest_score", score);
   }
 
   private void model(Event call, Model model) throws IOException {
@@ -101,19 +104,43 @@ final class ReportWriter {
     json.writeStringField("window_source", model.source());
     json.writeNumberField("onset", model.onset());
     json.writeNumberField("danger_zone", model.dangerZone());
+    json.writeNullField("limit_tokens");
+    json.writeNullField("limit_source");
     json.writeEndObject();
   }
 
-  private void context(Event call, Session session, Model model) throws IOException {
+  private void context(Session session, Model model) throws IOException {
     json.writeObjectFieldStart("context");
     json.writeNumberField("tokens", session.size.tokens);
     json.writeNumberField("projected_tokens", session.size.projected());
     json.writeNumberField("utilization", Math.round(1e4 * session.size.tokens / model.window()) / 1e4);
     json.writeNullField("calls_until_full");
     json.writeNumberField("generation", session.generation);
-    text("last_call_id", call.getCallId());
-    raw("tokens_by_kind", NO_ENTRIES);
+    json.writeFieldName("last_call_id");
+    json.writeUTF8String(session.lastCallId, 0, session.lastCallId.length);
+    kinds(session.size);
+    json.writeNullField("mid_task");
     json.writeEndObject();
+  }
+
+  /** Each part takes what it can of the projected size, and the rest is unexplained. */
+  private void kinds(Size size) throws IOException {
+    json.writeObjectFieldStart("tokens_by_kind");
+    long left = size.projected();
+    left -= kind("system", Math.min(left, size.makeup.fixed));
+    long reply = size.makeup.reply + size.reply;
+    long reasoning = size.makeup.reasoning + size.keptReasoning();
+    left -= kind("reply", left < reply + reasoning ? Math.round(reply * (left / (double) (reply + reasoning))) : reply);
+    left -= kind("reasoning", Math.min(left, reasoning));
+    kind("other", left);
+    json.writeEndObject();
+  }
+
+  private long kind(String name, long tokens) throws IOException {
+    if (tokens > 0) {
+      json.writeNumberField(name, tokens);
+    }
+    return tokens;
   }
 
   private void window(Session session) throws IOException {
@@ -134,6 +161,35 @@ final class ReportWriter {
     json.writeStringField("hallucination_risk", capacity.hallucinationRisk());
     json.writeStringField("tool_call_burden", "low");
     json.writeStringField("session_length_risk", capacity.lengthRisk());
+    json.writeEndObject();
+  }
+
+  private void cost(Event call, Session session) throws IOException {
+    json.writeObjectFieldStart("cost");
+    json.writeNumberField("call_usd", session.callCost / 1e9);
+    json.writeNumberField("session_usd", session.cost / 1e9);
+    json.writeNumberField("priced_usd", session.cost / 1e9);
+    json.writeNumberField("unpriced_calls", 0);
+    json.writeNumberField("session_cache_misses", 0);
+    json.writeNumberField("session_cache_miss_usd", 0.0);
+    json.writeNullField("cache_miss");
+    json.writeArrayFieldStart("charges");
+    json.writeStartObject();
+    text("model", call.getModel());
+    json.writeNumberField("usd", session.callCost / 1e9);
+    json.writeNumberField("calls", 1);
+    json.writeNumberField("unpriced_calls", 0);
+    json.writeNumberField("input_tokens", call.getInputTokens());
+    json.writeNumberField("cache_read_tokens", call.getCacheReadTokens());
+    json.writeNumberField("cache_write_tokens", call.getCacheWriteTokens());
+    json.writeNumberField("cache_write_1h_tokens", 0);
+    json.writeNumberField("output_tokens", call.getOutputTokens());
+    json.writeNullField("cache_miss");
+    json.writeNumberField("cache_miss_usd", 0.0);
+    raw("usd_by_tool", NO_ENTRIES);
+    json.writeEndObject();
+    json.writeEndArray();
+    raw("tokens_by_tool", NO_ENTRIES);
     json.writeEndObject();
   }
 

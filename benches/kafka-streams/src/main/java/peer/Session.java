@@ -1,11 +1,13 @@
 package peer;
 
 import java.nio.ByteBuffer;
+import java.util.Arrays;
+import org.apache.avro.util.Utf8;
 import org.apache.kafka.common.serialization.Serde;
 import org.apache.kafka.common.serialization.Serdes;
 import rotwatch.Event;
 
-/** One context window's state: its size, its active time, and a sliding window in 30 buckets. */
+/** One context window's state: its size, its cost, its active time, and a sliding window in 30 buckets. */
 final class Session {
   static final Serde<Session> SERDE =
       Serdes.serdeFrom((topic, session) -> session.encode(), (topic, bytes) -> decode(bytes));
@@ -13,7 +15,7 @@ final class Session {
   private static final int SPAN_MS = 900_000;
   private static final int BUCKET_MS = SPAN_MS / 30;
   private static final int PAUSE_MS = 300_000;
-  private static final int FIXED_BYTES = 3 * Long.BYTES + 2 * Integer.BYTES + Size.BYTES;
+  private static final int FIXED_BYTES = 4 * Long.BYTES + 2 * Integer.BYTES + Short.BYTES + Size.BYTES;
   /** A bucket's latest time, and then its calls and the tokens they added. */
   private static final int BUCKET_BYTES = Long.BYTES + Short.BYTES + Integer.BYTES;
 
@@ -23,6 +25,11 @@ final class Session {
   long activeMs;
   int sequence;
   int generation;
+  byte[] lastCallId;
+  /** In billionths of a dollar: the session so far, which is stored, and its latest call. */
+  long cost;
+
+  long callCost;
   /** Totals over the window, as of the latest call. They aren't stored. */
   int windowCalls;
 
@@ -35,15 +42,21 @@ final class Session {
     now = startedAt;
   }
 
-  void apply(Event call) {
+  void apply(Event call, Model model, Prices prices) {
     long at = Math.max(now, call.getTimestamp().toEpochMilli());
     activeMs += Math.min(at - now, PAUSE_MS);
     now = at;
+    callCost = prices.charge(call);
+    cost += callCost;
     long expected = size.projected();
-    if (size.call(
-        call.getInputTokens().intValue(), call.getOutputTokens().intValue(), call.getReasoningTokens().intValue())) {
-      generation++;
-      activeMs = 0;
+    int input = call.getInputTokens().intValue();
+    if (!size.isOnTheSide(input)) {
+      var id = (Utf8) call.getCallId();
+      lastCallId = Arrays.copyOf(id.getBytes(), id.getByteLength());
+      if (size.call(input, call.getOutputTokens().intValue(), call.getReasoningTokens().intValue(), model)) {
+        generation++;
+        activeMs = 0;
+      }
     }
     slide(sequence++ == 0 ? 0 : (int) Math.max(0, size.projected() - expected));
   }
@@ -73,9 +86,10 @@ final class Session {
   }
 
   private byte[] encode() {
-    var out = ByteBuffer.allocate(FIXED_BYTES + buckets.remaining());
-    out.putLong(startedAt).putLong(now).putLong(activeMs).putInt(sequence).putInt(generation);
+    var out = ByteBuffer.allocate(FIXED_BYTES + lastCallId.length + buckets.remaining());
+    out.putLong(startedAt).putLong(now).putLong(activeMs).putLong(cost).putInt(sequence).putInt(generation);
     size.write(out);
+    out.putShort((short) lastCallId.length).put(lastCallId);
     return out.put(buckets.duplicate()).array();
   }
 
@@ -87,9 +101,12 @@ final class Session {
     var session = new Session(in.getLong());
     session.now = in.getLong();
     session.activeMs = in.getLong();
+    session.cost = in.getLong();
     session.sequence = in.getInt();
     session.generation = in.getInt();
     session.size.read(in);
+    session.lastCallId = new byte[in.getShort()];
+    in.get(session.lastCallId);
     session.buckets = in;
     return session;
   }
