@@ -131,6 +131,33 @@ impl Cluster {
         Ok(findings)
     }
 
+    /// The same for the topic of answers, which only the `api` role `creates`. A fleet that never asks for
+    /// advice needs none, so no flaw is more than a warning.
+    pub async fn examine_answers(&self, creates: bool) -> Result<Finding, SetupError> {
+        let (mut admin, name) = (Admin::new(self)?, self.topic(Topic::Answers));
+        let examined = async {
+            let Some(replicas) = admin.describe(Topic::Answers)? else {
+                if creates {
+                    admin.create(Topic::Answers, AdminOptions::new().validate_only(true)).await?;
+                }
+                return Ok(format!("{name} doesn't exist yet; the first request for advice makes it"));
+            };
+            let sound = format!("{name} has {}", in_words(replicas.partitions));
+            outage(&name, &replicas, None).map_or(Ok(sound), |flaw| Err(flaw.into()))
+        };
+        match examined.await {
+            Err(SetupError::Refused(error)) => {
+                let Finding { message, fix, .. } = error.downcast()?;
+                Ok(Finding {
+                    status: Verdict::Warning,
+                    message: format!("/v1/advice won't work: {message}"),
+                    fix,
+                })
+            }
+            other => other.map(Finding::ok),
+        }
+    }
+
     fn check_names(&self) -> Result<(), Finding> {
         let names = Vec::from_iter(Topic::SCORING.iter().map(|topic| self.topic(*topic)));
         let shared = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1);

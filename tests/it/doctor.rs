@@ -131,6 +131,9 @@ fn new_servers_pass_untouched_and_so_do_those_in_use_until_a_later_release_has_b
     let findings = examine("api,score,history").ok();
     assert!(findings.json().iter().all(|line| line["status"] == "ok"), "{}", findings.stdout);
     assert_contains(&findings.stdout, "state has 4 partitions");
+    assert_contains(&findings.stdout, "answers doesn't exist yet");
+    deployment.create_topic("answers", 1, &[]);
+    eventually("the topic", || examine("score").stdout.contains("answers has 1 partition").then_some(()));
     daemon.stop();
 
     deployment.sql("INSERT INTO schema_migrations (version) SELECT 99");
@@ -150,6 +153,7 @@ fn every_flaw_of_the_topics_is_listed_at_once() {
         ("problem", "set it to compact"),
         ("problem", "set cleanup.policy=delete"),
         ("problem", "create it with 1 partition and"),
+        ("warning", "create it with 1 partition and cleanup.policy=delete, retention.ms=3600000"),
     ];
     let flaws = eventually("the brokers to list the topics", || {
         let lines =

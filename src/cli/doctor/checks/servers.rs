@@ -61,6 +61,9 @@ pub fn kafka(setup: &Setup) -> Vec<Finding> {
         let brokers = MetadataClient::new(&cluster)?.brokers()?;
         findings.push(Finding::ok(format!("connected; the brokers are at {}", brokers.join(", "))));
         findings.extend(cluster.examine(&topics).await?);
+        if setup.has(Role::Api) || setup.has(Role::Score) {
+            findings.push(cluster.examine_answers(setup.has(Role::Api)).await?);
+        }
         Ok(())
     });
     findings.extend(examined.err().map(|error| match error {
