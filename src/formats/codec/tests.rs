@@ -383,3 +383,14 @@ proptest! {
         prop_assert_eq!(records.last().unwrap(), br#"{"b":2}"#);
     }
 }
+
+#[test]
+fn langchain_s_cache_writes_are_the_sum_of_their_lifetimes() {
+    let split =
+        json!({"cache_creation": 0, "ephemeral_5m_input_tokens": 30, "ephemeral_1h_input_tokens": 50});
+    let usage = usage::read(&json!({"input_tokens": 99, "input_token_details": split})).unwrap();
+    assert_eq!(
+        [usage.input_tokens.0, usage.cache_write_tokens.0, usage.cache_write_1h_tokens.0],
+        [99, 80, 50]
+    );
+}

@@ -66,6 +66,8 @@ const INCLUDED_WRITES: &[&str] = &[
     "inputTokens.cacheWrite",
 ];
 
+/// LangChain sets the total of the writes to 0 where it has them by lifetime.
+const BRIEF_WRITES: &[&str] = &["input_token_details.ephemeral_5m_input_tokens"];
 /// The part of the writes that is kept for an hour.
 const HOUR_WRITES: &[&str] = &[
     "cache_creation.ephemeral_1h_input_tokens",
@@ -152,6 +154,9 @@ fn counts(usage: &Value) -> Result<Usage, BadRecord> {
     if usage.get("cache_creation_tokens").is_some() {
         extra_reads = extra_reads.max(std::mem::take(&mut included_reads));
     }
+    let hour_writes = count(HOUR_WRITES)?;
+    let included_writes =
+        largest(BRIEF_WRITES)?.map_or(included_writes, |brief| included_writes.max(brief + hour_writes));
     let (reads, writes) = (included_reads.max(extra_reads), included_writes.max(extra_writes));
     let (cached, output, total) = (reads + writes, count(OUTPUT)?, largest(TOTAL)?);
 
@@ -172,7 +177,7 @@ fn counts(usage: &Value) -> Result<Usage, BadRecord> {
         context_tokens: (from_tools > Tokens::ZERO).then_some(context),
         cache_read_tokens: reads,
         cache_write_tokens: writes,
-        cache_write_1h_tokens: count(HOUR_WRITES)?.min(writes),
+        cache_write_1h_tokens: hour_writes.min(writes),
         output_tokens: output + thoughts + if is_apart { reasoning } else { Tokens::ZERO },
         reasoning_tokens: reasoning + thoughts,
         server_tool_calls: (count(SERVER_SEARCHES)? + count(SERVER_FETCHES)?).0 as u32,
