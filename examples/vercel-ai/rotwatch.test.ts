@@ -7,6 +7,8 @@ import { createServer, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { test, type TestContext } from "node:test";
+import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-http";
+import { BatchSpanProcessor, NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
 import { generateText, simulateReadableStream, stepCountIs, streamText, tool, wrapLanguageModel } from "ai";
 import type { ModelMessage } from "ai";
 import { MockLanguageModelV3 } from "ai/test";
@@ -134,6 +136,27 @@ test("streams finish side by side", async () => {
   const texts = [1, 2].map(() => streamText({ model: watched({ agentId }), ...task }).text);
   assert.deepEqual(await Promise.all(texts), [ANSWER, ANSWER]);
   await assertFollowed(agentId, 2 * (PAGES + 1));
+});
+
+test("an agent that also exports its spans counts once", async (context) => {
+  const authorization = `Bearer ${process.env.ROTWATCH_HTTP__INGEST_TOKEN}`;
+  const exporter = new OTLPTraceExporter({ url: `${URL}/v1/traces`, headers: { authorization } });
+  const provider = new NodeTracerProvider({ spanProcessors: [new BatchSpanProcessor(exporter)] });
+  provider.register();
+  context.after(() => provider.shutdown());
+  const [agentId, traced] = [randomUUID(), { ...task, experimental_telemetry: { isEnabled: true } }];
+  const agents = async () => {
+    await provider.forceFlush();
+    const headers = { authorization: `Bearer ${process.env.READ_TOKEN}` };
+    const response = await fetch(`${URL}/v1/agents?state=all`, { headers });
+    return ((await response.json()) as { agents: unknown[] }).agents.length;
+  };
+  const known = await agents();
+  await generateText({ model: watched({ agentId }), ...traced });
+  await streamText({ model: watched({ agentId }), ...traced }).text;
+  assert.equal(await agents(), known + 2);
+  await generateText({ model: scripted, ...traced, stopWhen: stepCountIs(2) });
+  assert.equal(await agents(), known + 3, "spans with no middleware still count");
 });
 
 test("events whose answer was lost count once", async (context) => {

@@ -2,6 +2,7 @@
 // Copy this file into your project.
 
 import { createHash, randomUUID } from "node:crypto";
+import { trace } from "@opentelemetry/api";
 import type { LanguageModelMiddleware } from "ai";
 
 type Request = Parameters<NonNullable<LanguageModelMiddleware["wrapGenerate"]>>[0];
@@ -63,12 +64,12 @@ export function rotwatch(options: Options): LanguageModelMiddleware {
     specificationVersion: "v3",
     transformParams: ({ params, model }) => session.before(params, model.modelId),
     async wrapGenerate({ doGenerate }) {
-      const result = await session.reportingFailure(doGenerate);
+      const result = await session.call(doGenerate);
       await session.after(counts(result.usage));
       return result;
     },
     async wrapStream({ doStream }) {
-      const result = await session.reportingFailure(doStream);
+      const result = await session.call(doStream);
       const watcher: typeof result.stream = result.stream.pipeThrough(
         new TransformStream({
           async transform(part, output) {
@@ -131,9 +132,11 @@ class Session {
     if (this.answered) await this.send("events");
   }
 
-  async reportingFailure<T>(call: () => PromiseLike<T>): Promise<T> {
+  async call<T>(model: () => PromiseLike<T>): Promise<T> {
+    // If telemetry is on, this is the call's span. The mark keeps the daemon from counting the call twice.
+    trace.getActiveSpan()?.setAttribute("rotwatch.reported_as", this.options.agentId);
     try {
-      return await call();
+      return await model();
     } catch (error) {
       await this.after(failure(error));
       throw error;

@@ -41,7 +41,7 @@ def watch(kind=Client, name=None, **options):
     return name, client
 
 
-def reports(agent):
+def all_reports():
     found, query = [], ""
     while True:
         headers = {"authorization": f"Bearer {os.environ['READ_TOKEN']}"}
@@ -49,10 +49,14 @@ def reports(agent):
             urllib.request.Request(f"{URL}/v1/reports{query}", None, headers)
         ) as page:
             page = json.load(page)
-        found += [report for report in page["reports"] if report["agent_id"] == agent]
+        found += page["reports"]
         if not page["more"]:
             return found
         query = f"?after={page['next']}"
+
+
+def reports(agent):
+    return [report for report in all_reports() if report["agent_id"] == agent]
 
 
 def calls(agent):
@@ -367,6 +371,16 @@ class LangChain(Case):
         thinking, use = {"type": "thinking", "signature": "s"}, {"type": "tool_use", "id": "t"}
         reply = AIMessage([thinking, {"type": "text", "text": "Long"}, use, "Longer"])
         self.assertEqual(_with_text(reply, "-").content, [thinking, {"type": "text", "text": "-"}, use])
+
+    def test_cache_writes_that_are_split_by_lifetime_are_counted(self):
+        from langchain.agents.middleware import ModelResponse
+        from langchain_core.messages import AIMessage
+        from rotwatch.langchain import _usage
+
+        split = {"cache_creation": 0, "ephemeral_5m_input_tokens": 30, "ephemeral_1h_input_tokens": 50}
+        counts = {"input_tokens": 99, "output_tokens": 1, "total_tokens": 100, "input_token_details": split}
+        usage = _usage(ModelResponse([AIMessage("", usage_metadata=counts)]))
+        self.assertEqual([usage.cache_write_tokens, usage.cache_write_1h_tokens], [80, 50])
 
 
 class PydanticAI(Case):

@@ -9,7 +9,7 @@ use super::BadRecord;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// One record of a file, which may be a whole transcript. Past this, none of it is kept.
-const RECORD_BYTES: usize = 128 << 20;
+pub const RECORD_BYTES: usize = 128 << 20;
 /// A longer line is read in pieces.
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -25,11 +25,13 @@ pub struct Record {
     too_long: bool,
 }
 
+pub fn too_long() -> BadRecord {
+    BadRecord::new(format!("the record is longer than the limit of {} MiB", RECORD_BYTES >> 20))
+}
+
 impl Record {
     /// Its bytes, unless it had too many to keep.
     pub fn checked(&self) -> Result<&[u8], BadRecord> {
-        let too_long =
-            || BadRecord::new(format!("the record is longer than the limit of {} MiB", RECORD_BYTES >> 20));
         if self.too_long { Err(too_long()) } else { Ok(&self.bytes) }
     }
 

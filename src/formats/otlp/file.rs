@@ -6,7 +6,7 @@ use super::values::NANOS_PER_MS;
 use super::{Encoding, Entry, Linker, Settings, map, protobuf};
 use crate::domain::event::Body;
 use crate::domain::units::Timestamp;
-use crate::formats::codec::json_stream::Records;
+use crate::formats::codec::json_stream::{RECORD_BYTES, Records, too_long};
 use crate::formats::codec::{BadRecord, json};
 use crate::formats::item::{Item, Items};
 
@@ -92,8 +92,8 @@ impl Framing {
     }
 
     /// In protobuf, an item's `line` is the number of its request.
-    fn read(self, mut input: impl BufRead, settings: &Settings) -> io::Result<Vec<Item>> {
-        let (mut found, mut bytes) = (Found::default(), Vec::new());
+    fn read(self, input: impl BufRead, settings: &Settings) -> io::Result<Vec<Item>> {
+        let mut found = Found::default();
         match self {
             Self::Json => {
                 for record in Records::new(input) {
@@ -107,26 +107,22 @@ impl Framing {
                 }
             }
             Self::Protobuf => {
-                input.read_to_end(&mut bytes)?;
-                found.add(1, protobuf::decode(&bytes));
+                let bytes = read_up_to(input, RECORD_BYTES + 1)?;
+                found.add(
+                    1,
+                    if bytes.len() > RECORD_BYTES { Err(too_long()) } else { protobuf::decode(&bytes) },
+                );
             }
-            Self::Framed => {
-                input.read_to_end(&mut bytes)?;
-                let (mut rest, mut number) = (bytes.as_slice(), 1);
-                while let Some((length, after)) = rest.split_first_chunk()
-                    && let Some((request, after)) =
-                        after.split_at_checked(u32::from_be_bytes(*length) as usize)
-                {
-                    found.add(number, protobuf::decode(request));
-                    (rest, number) = (after, number + 1);
-                }
-                if !rest.is_empty() {
-                    found.unfinished(number);
-                }
-            }
+            Self::Framed => found.add_framed(input)?,
         }
         Ok(found.into_items(settings))
     }
+}
+
+fn read_up_to(input: impl Read, most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(most as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 #[derive(Default)]
@@ -144,6 +140,27 @@ impl Found {
             Err(why) => self.items.push(Item::Bad { line, why }),
         }
         self.lines.resize(self.entries.len(), line);
+    }
+
+    fn add_framed(&mut self, mut input: impl BufRead) -> io::Result<()> {
+        let mut number = 0;
+        while !input.fill_buf()?.is_empty() {
+            number += 1;
+            let length =
+                read_up_to(&mut input, 4)?.try_into().map(|bytes| u32::from_be_bytes(bytes) as usize);
+            match length {
+                Ok(length) if length > RECORD_BYTES => {
+                    self.add(number, Err(too_long()));
+                    io::copy(&mut input.by_ref().take(length as u64), &mut io::sink())?;
+                }
+                Ok(length) => match read_up_to(&mut input, length)? {
+                    request if request.len() == length => self.add(number, protobuf::decode(&request)),
+                    _ => self.unfinished(number),
+                },
+                Err(_) => self.unfinished(number),
+            }
+        }
+        Ok(())
     }
 
     fn unfinished(&mut self, line: usize) {

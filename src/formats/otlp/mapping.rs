@@ -16,6 +16,9 @@ use crate::domain::units::hash;
 use crate::formats::codec::{self, BadRecord, json};
 use crate::formats::embedding;
 
+/// A client puts this on the spans of the calls that it reports itself.
+const REPORTED_AS: &str = "rotwatch.reported_as";
+
 /// Each item comes with the position of its entry.
 #[derive(Debug, Default)]
 pub struct Mapped {
@@ -211,7 +214,8 @@ impl<'a> Mapper<'a> {
             let own = conventions::read(&self.tree.entries[*at]);
             own.is_some_and(|own| copies::counts(&own) == copies::counts(operation))
         });
-        let mut recorded = copies.map(|at| &self.tree.entries[at].messages);
+        let copies = Vec::from_iter(copies.map(|at| &self.tree.entries[at]));
+        let mut recorded = copies.iter().map(|copy| &copy.messages);
         let messages = recorded.find(|messages| messages.prompt.whole.is_some()).unwrap_or(&entry.messages);
 
         let has_results = self.traces_with_results.contains(&*entry.trace_id);
@@ -240,6 +244,7 @@ impl<'a> Mapper<'a> {
             requests: messages.requests.iter().map(|request| request.hashed()).collect(),
             wants_tools: operation.fields["finish_reason"] == conventions::TOOL_CALLS,
             results: results.collect(),
+            reported_as: copies.iter().find_map(|copy| copy.text(&[REPORTED_AS])),
         }
     }
 

@@ -88,6 +88,9 @@ pub struct Call {
     pub wants_tools: bool,
     /// The tool results that end the prompt, for tools whose spans lack them or never come.
     pub results: Vec<Draft>,
+    /// The `agent_id` under which a client has reported this call itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reported_as: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -180,6 +183,7 @@ impl Span {
         match &mut self.kind {
             Kind::Call(call) => {
                 call.ancestry.ids.bound();
+                call.reported_as.take_if(|id| id.len() > limits::ID_BYTES);
                 call.prompt.earlier.truncate(EARLIER_PROMPTS);
                 call.prompt.tool_ids.truncate(EARLIER_PROMPTS);
                 call.requests.retain(|request| request.id.len() <= limits::ID_BYTES);

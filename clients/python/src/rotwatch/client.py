@@ -17,6 +17,7 @@ from typing import Any, Literal, Self
 from .connection import Backlog, Connection
 from .conversation import COMPACTIONS, Conversation, Plan
 from .prompt import Json, Part, Usage, by_chunk_id, prefixes
+from .tracing import Marker
 
 log = logging.getLogger("rotwatch")
 
@@ -62,6 +63,7 @@ class Client:
         if not agent_id:
             raise ValueError("agent_id must not be empty")
         self._connection = Connection(url, token or os.environ.get("ROTWATCH_HTTP__INGEST_TOKEN"), timeout)
+        self._agent_id = agent_id
         self._identity = {"agent_id": agent_id, "agent_name": agent_id, "labels": dict(labels or {})}
         self._context_window, self._summarize = context_window, summarize
         self._sessions: dict[str, _Session] = {}
@@ -184,6 +186,7 @@ class Call:
         except BaseException:
             self._release(failed=True)
             raise
+        self._marker = Marker(self._client._agent_id)
         return self
 
     async def __aenter__(self) -> Self:
@@ -192,6 +195,7 @@ class Call:
         except BaseException:
             self._release(failed=True)
             raise
+        self._marker = Marker(self._client._agent_id)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -237,6 +241,7 @@ class Call:
         return summary
 
     def _after(self, error: BaseException | None) -> _Steps:
+        self._marker.close()
         session, model = self._session, self._model | {"max_output_tokens": self._output}
         try:
             sent = self._client._send(

@@ -1,6 +1,6 @@
 """Middleware for LangChain: `create_agent(model, tools, middleware=[Rotwatch("coder")])`."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -87,11 +87,14 @@ def _usage(response: ModelResponse[Any]) -> Usage | None:
     reply = next((message for message in response.result if isinstance(message, AIMessage)), None)
     if not reply or not (usage := reply.usage_metadata):
         return None
-    cache = usage.get("input_token_details", {})
+    cache: Mapping[str, Any] = usage.get("input_token_details", {})
+    # Where Anthropic splits its writes by lifetime, LangChain sets their total to 0.
+    brief, hour = (cache.get(f"ephemeral_{time}_input_tokens") or 0 for time in ("5m", "1h"))
     return Usage(
         usage["input_tokens"],
         usage["output_tokens"],
         cache.get("cache_read", 0),
-        cache.get("cache_creation", 0),
+        cache.get("cache_creation") or brief + hour,
         usage.get("output_token_details", {}).get("reasoning", 0),
+        hour,
     )

@@ -36,13 +36,14 @@ class Part:
 
 @dataclass(frozen=True)
 class Usage:
-    """`input_tokens` is the whole prompt, cached part included."""
+    """`input_tokens` is the whole prompt, cached part included. The writes include those kept for an hour."""
 
     input_tokens: int
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_1h_tokens: int = 0
 
 
 def as_text(value: object) -> str:

@@ -21,6 +21,13 @@ pub const ADK_EVENT: &str = "gcp.vertex.agent.event_id";
 
 const MODEL: &[&str] = &["gen_ai.response.model", "gen_ai.request.model"];
 const PROMPT: &[&str] = &["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"];
+/// The part of the cache writes that is kept for an hour. No convention names it, and these are in use.
+pub const HOUR_WRITES: &[&str] = &[
+    "gen_ai.usage.cache_creation.ephemeral_1h_input_tokens",
+    "gen_ai.usage.cache_creation_1h.input_tokens",
+    "gen_ai.usage.cache_creation_1h_input_tokens",
+    "llm.token_count.prompt_details.cache_write_1h",
+];
 /// Their usage is a sum over calls, or no context's.
 const NOT_CALLS: &[&str] = &["invoke_agent", "create_agent", "invoke_workflow", "embeddings", "retrieval"];
 
@@ -66,10 +73,7 @@ pub fn call(entry: &Entry) -> Option<Operation> {
         "call_id": call_id,
         "usage": usage,
         "max_output_tokens": reserved(entry.number(&["gen_ai.request.max_tokens"])),
-        "cache_write_1h_tokens": entry.number(&[
-            "gen_ai.usage.cache_creation.ephemeral_1h_input_tokens",
-            "gen_ai.usage.details.ephemeral_1h_input_tokens",
-        ]),
+        "cache_write_1h_tokens": entry.number(HOUR_WRITES),
         "cost_usd": dollars(entry, &["gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost"]),
         "error": entry.error(),
     });

@@ -60,6 +60,7 @@ fn call(entry: &Entry) -> Option<Operation> {
         "call_id": call_id,
         "usage": usage,
         "max_output_tokens": reserved(most.and_then(|most| most.as_u64())),
+        "cache_write_1h_tokens": entry.number(genai::HOUR_WRITES),
         "cost_usd": dollars(entry, &["llm.cost.total"]),
         "error": entry.error(),
     });

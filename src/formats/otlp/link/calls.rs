@@ -96,7 +96,7 @@ impl Linker {
             Some(_) => new.agent_id = self.unused_id(&new, span, call),
             None => {}
         }
-        Context { parent_agent_id: parent.map(|parent| parent.agent_id.clone()), ..new }
+        Context { parent_agent_id: parent.map(|parent| parent.reported_id().to_owned()), ..new }
     }
 
     /// For a context whose usual id another has.

@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::step::{Step, is_handoff};
 use crate::domain::event::{Body, Event};
 use crate::domain::limits;
-use crate::domain::units::hash;
+use crate::domain::units::{Timestamp, hash};
 use crate::formats::otlp::span::{Call, Kind, Span, Tool, ToolRequest};
 use crate::formats::otlp::tree::agree;
-use crate::formats::otlp::values::Nanos;
+use crate::formats::otlp::values::{NANOS_PER_MS, Nanos};
 
-/// Holds a conversation's id that came too late to be the session's.
+/// Holds a conversation's id that only an ancestor gives, since that may come too late to be the session's.
 const CONVERSATION_LABEL: &str = "conversation_id";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct Context {
     pub conversation: Option<String>,
     pub key: Option<String>,
     pub name: Option<String>,
+    /// Whether its first span named the conversation itself.
+    pub names_conversation: bool,
     /// When its first call began.
     pub began: Nanos,
     pub step: Step,
@@ -174,6 +176,9 @@ impl Context {
             self.step = self.step.next(span, &call);
         }
         self.began = if self.began == 0 { call.start } else { self.began.min(call.start) };
+        if call.reported_as.is_some() {
+            return Vec::new();
+        }
         events.push(call.event.0);
         events.into_iter().map(|event| self.sign(event)).collect()
     }
@@ -196,7 +201,7 @@ impl Context {
     }
 
     /// Takes a tool's result, and names it by the id that the model gave its call.
-    pub fn take_tool(&mut self, span: &Span, tool: &Tool) -> Event {
+    pub fn take_tool(&mut self, span: &Span, tool: &Tool) -> Option<Event> {
         let mut event = tool.event.0.clone();
         if let Body::ToolCall(result) = &mut event.body
             && span.end >= self.step.start
@@ -215,11 +220,14 @@ impl Context {
                 }
             }
         }
-        self.sign(event)
+        self.step.reported_as.is_none().then(|| self.sign(event))
     }
 
-    /// Notes that the nearest open ancestor of the latest call has ended.
-    pub fn leave(&mut self, span: &Span) {
+    /// Notes that the nearest open ancestor of the latest call has ended. If it brings a name, an event
+    /// passes that on, since no other may follow.
+    pub fn leave(&mut self, span: &Span) -> Option<Event> {
+        let names = |context: &Self| [context.conversation.is_some(), context.name.is_some()];
+        let known = names(self);
         let step = &mut self.step;
         step.open = span.parent;
         match span.kind {
@@ -232,14 +240,29 @@ impl Context {
             _ => step.parent_ended = true,
         }
         self.conversation = self.conversation.take().or(span.ids.session.clone());
+        (names(self) != known && self.step.reported_as.is_none()).then(|| self.sign(self.no_change(span)))
+    }
+
+    /// An event that changes nothing in the context, and doesn't move its clock.
+    fn no_change(&self, cause: &Span) -> Event {
+        Event {
+            event_id: Some(format!("{:016x}", cause.id)),
+            timestamp: Some(Timestamp((self.step.start / NANOS_PER_MS) as i64)).filter(|at| at.0 > 0),
+            ..Event::new("", Body::ChunksRemoved { chunk_ids: Vec::new(), tokens_after: None })
+        }
+    }
+
+    /// The id by which reports know this agent.
+    pub fn reported_id(&self) -> &str {
+        self.step.reported_as.as_ref().unwrap_or(&self.agent_id)
     }
 
     fn sign(&self, event: Event) -> Event {
         let mut labels = event.labels;
-        if let Some(late) = self.conversation.as_ref().filter(|id| **id != self.session_id)
+        if let Some(inherited) = self.conversation.as_ref().filter(|_| !self.names_conversation)
             && labels.len() < limits::LABELS
         {
-            labels.insert(CONVERSATION_LABEL, late);
+            labels.insert(CONVERSATION_LABEL, inherited);
         }
         Event {
             agent_id: self.agent_id.clone(),

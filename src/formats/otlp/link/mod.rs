@@ -72,8 +72,7 @@ impl Linker {
         match self.traces.get(trace_key) {
             Some(trace) if trace.seen.contains(&span.id) => return Vec::new(),
             Some(trace) if is_structure && !trace.early_tools.iter().any(|it| it.is_released_by(&span)) => {
-                self.leave(&trace.contexts.clone(), &span, now);
-                return Vec::new();
+                return self.leave(&trace.contexts.clone(), &span, now);
             }
             None if is_structure => return Vec::new(),
             _ => {}
@@ -87,7 +86,7 @@ impl Linker {
         };
         events.extend(self.release_tools(&mut trace, &span, now));
         if span.kind != Kind::Copy {
-            self.leave(&trace.contexts, &span, now);
+            events.extend(self.leave(&trace.contexts, &span, now));
         }
         self.traces.insert(trace_key, trace, now);
         self.forget_while(|_, rows| rows > MOST_ROWS, usize::MAX);
@@ -95,13 +94,15 @@ impl Linker {
     }
 
     /// Tells the contexts whose latest call is directly under `span` that it has ended.
-    fn leave(&mut self, contexts: &[Key], span: &Span, now: Timestamp) {
+    fn leave(&mut self, contexts: &[Key], span: &Span, now: Timestamp) -> Vec<Event> {
+        let mut events = Vec::new();
         for key in contexts {
             if let Some(mut context) = self.contexts.get(*key).filter(|it| it.step.open == span.id).cloned() {
-                context.leave(span);
+                events.extend(context.leave(span));
                 self.put(context, now);
             }
         }
+        events
     }
 
     fn in_trace(&self, trace: &Trace) -> impl Iterator<Item = (Key, &Context)> {
@@ -223,6 +224,7 @@ fn new_context(span: &Span, ancestry: &Ancestry, draft: &Event, parent: Option<&
         session_id,
         conversation,
         key: span.ids.key.clone(),
+        names_conversation: span.ids.session.is_some(),
         ..Context::default()
     }
 }

@@ -38,6 +38,8 @@ pub struct Step {
     pub parent_ended: bool,
     /// The run of its agent is over.
     pub finished: bool,
+    /// The agent as which a client reports this step. Its spans then give no events.
+    pub reported_as: Option<String>,
 }
 
 impl Signature {
@@ -63,6 +65,7 @@ impl Step {
             start: call.start,
             end: span.end.max(1),
             signature: call.signature,
+            reported_as: call.reported_as.clone(),
             ..Self::default()
         };
         // A retry continues the prompt before the one that failed.

@@ -79,7 +79,7 @@ impl Linker {
         });
         let event = context.take_tool(span, tool);
         self.put(context, now);
-        Some(event)
+        event
     }
 
     fn caller(&self, trace: &Trace, span: &Span, tool: &Tool, result: &ToolCall) -> Option<&Context> {

@@ -36,16 +36,22 @@ impl Restarted {
     }
 }
 
-fn live(spans: &[Value], per_request: usize) -> Vec<Value> {
+pub fn live(spans: &[Value], per_request: usize) -> Vec<Value> {
     let mut daemon = Restarted::default();
     spans.chunks(per_request).for_each(|request| daemon.take(request));
     daemon.events
 }
 
+/// As against an event that only passes on a name.
+fn is_a_step(event: &Value) -> bool {
+    event["type"] != "chunks_removed"
+}
+
 /// The sizes of each agent's calls with a `t` for each tool, and after `<` the first size of its parent.
 fn contexts(events: &[Value]) -> Vec<String> {
     let mut agents = BTreeMap::<String, Vec<&Value>>::new();
-    events.iter().for_each(|event| agents.entry(event["agent_id"].to_string()).or_default().push(event));
+    let events = events.iter().filter(|event| is_a_step(event));
+    events.for_each(|event| agents.entry(event["agent_id"].to_string()).or_default().push(event));
     let word = |event: &&Value| event.get("input_tokens").map_or("t".into(), Value::to_string);
     let mut lines = Vec::from_iter(agents.values().map(|own| {
         let parent =
@@ -70,7 +76,7 @@ fn two_conversations(shape: Shape) -> Vec<Value> {
     spans
 }
 
-const PLAIN: Shape =
+pub const PLAIN: Shape =
     Shape { dialect: Dialect::GenAi, naming: Naming::None, steps: true, content: true, reused_ids: false };
 const WHOLE: [&str; 4] = [
     "1001 t 2001 t 3001 t 4001 5001 t 6001",
@@ -83,7 +89,9 @@ const WHOLE: [&str; 4] = [
 fn every_dialect_gives_the_same_agents_however_it_is_cut_shuffled_or_resent() {
     let ids = |events: &[Value]| {
         let fields = ["agent_id", "session_id", "parent_agent_id", "call_id", "event_id"];
-        Vec::from_iter(events.iter().map(|event| fields.map(|field| event[field].clone())))
+        Vec::from_iter(
+            events.iter().filter(|it| is_a_step(it)).map(|event| fields.map(|field| event[field].clone())),
+        )
     };
     for dialect in [Dialect::GenAi, Dialect::OpenInference, Dialect::Strands, Dialect::Vercel] {
         for (steps, reused_ids) in [(true, false), (false, true), (true, true)] {
@@ -145,10 +153,30 @@ fn a_name_on_the_root_is_the_session_if_it_is_in_time_and_else_a_label() {
 }
 
 #[test]
+fn every_agent_ends_with_the_same_conversation_and_name_however_late_its_ancestors_come() {
+    for (steps, content) in [(true, true), (false, true), (true, false), (false, false)] {
+        let mut spans = Script::new(Shape { naming: Naming::Root, steps, content, ..PLAIN }, 1).spans;
+        // With only the first run, no call follows the root.
+        spans.truncate(1 + spans.iter().position(|span| span.to_string().contains("chat-1")).unwrap());
+        for per_request in [1, 3, 7, spans.len()] {
+            let events = live(&spans, per_request);
+            let latest =
+                BTreeMap::from_iter(events.iter().map(|event| (event["agent_id"].to_string(), event)));
+            let names =
+                latest.values().map(|event| json!([event["agent_name"], event["labels"]["conversation_id"]]));
+            let mut names = Vec::from_iter(names);
+            names.sort_by_key(Value::to_string);
+            assert_eq!(json!(names), json!([["coder", "chat-1"], ["researcher", "chat-1"]]), "{per_request}");
+        }
+    }
+}
+
+#[test]
 fn requests_in_any_order_lose_and_repeat_nothing() {
     let mut spans = two_conversations(PLAIN);
     let ids = |events: Vec<Value>| {
-        let mut ids = Vec::from_iter(events.iter().map(|event| event["call_id"].to_string()));
+        let mut ids =
+            Vec::from_iter(events.into_iter().filter(is_a_step).map(|event| event["call_id"].to_string()));
         ids.sort();
         ids
     };
