@@ -12,6 +12,7 @@ import email
 import re
 import struct
 import sys
+import tempfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -52,9 +53,13 @@ def execute(options: dict[str, str], body: bytes) -> bytes:
             value = options[name].replace("\\", "\\\\").replace("'", "\\'")
             connection.query(f"SET `{name}` = '{value}'")
         if insert := INSERT.match(statement):
-            with connection.send_insert(insert[1].decode(), insert[2].decode()) as rows:
-                rows.append(statement[insert.end() :])
-                rows.finish()
+            # The engine's streaming insert hides a failure that comes after parsing, as in a materialized view.
+            with tempfile.NamedTemporaryFile() as rows:
+                rows.write(statement[insert.end() :])
+                rows.flush()
+                connection.query(
+                    f"{insert[1].decode()} FROM INFILE '{rows.name}' FORMAT {insert[2].decode()}"
+                )
             return b""
         sql = statement.decode()
         if named := TRAILING_FORMAT.search(sql):
