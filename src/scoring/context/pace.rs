@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::remember;
-use crate::domain::units::Timestamp;
+use super::makeup::Listed;
+use super::{Context, remember};
+use crate::domain::units::{Timestamp, Tokens};
 
 /// Enough that one pause, or one quick retry, changes nothing.
 const GAPS: usize = 3;
@@ -21,14 +22,21 @@ impl Pace {
         }
     }
 
-    /// How many calls may begin while a batch waits to be exported. None if each call has a batch to itself.
-    pub fn calls_per_batch(&self, batch_seconds: f64) -> f64 {
-        if self.0.is_empty() {
-            return 0.0;
-        }
+    fn median_ms(&self) -> Option<u16> {
         let mut gaps = self.0.clone();
         gaps.sort_unstable();
-        let calls = batch_seconds * 1000.0 / f64::from(gaps[gaps.len() / 2]);
-        if calls > 1.0 { calls.ceil() } else { 0.0 }
+        gaps.get(gaps.len() / 2).copied()
+    }
+}
+
+impl Context {
+    /// How many calls beyond the projected one may begin while a batch waits to be exported.
+    pub fn unseen_calls(&self, batch_seconds: f64) -> f64 {
+        let Some(gap) = self.activity.size.pace.median_ms() else { return 0.0 };
+        let in_a_batch = batch_seconds * 1000.0 / f64::from(gap);
+        // Where results have no sizes, the projection is a step behind: only the next call's span shows
+        // what they added, and by its export the call after it has begun.
+        let is_behind = Listed::of(&self.chunks).input == Tokens::ZERO;
+        f64::from(is_behind) + if in_a_batch > 1.0 { in_a_batch.ceil() } else { 0.0 }
     }
 }

@@ -33,7 +33,7 @@ impl Forecast {
         let (size, limit, rules) = (&context.activity.size, params.model.limit, &params.scoring.size);
         let projected = size.projected();
         let step = size.largest_step().max(limit.times(*rules.least_step));
-        let unseen_calls = size.pace.calls_per_batch(rules.export_seconds);
+        let unseen_calls = context.unseen_calls(rules.export_seconds);
         let reach = step.times(params.lead_calls) + size.mean_step().times(unseen_calls);
         let full = projected >= limit || size.refused;
         let calls = (limit - projected).0.checked_div(size.mean_step().0);

@@ -163,21 +163,34 @@ fn a_count_that_stands_still_as_content_arrives_is_being_cut() {
     assert_eq!(limit(&steps(|n| 16_386 + 400 * n)), (200_000, None));
 }
 
-/// The size at which an agent that adds 8,000 tokens every `millis` to a window of 128,000 is first warned.
-fn warned_at(millis: i64, fields: Value) -> u64 {
-    let step = |n: i64| {
-        let when = json!({"model": "gpt-4o", "timestamp": Timestamp(START.0 + n * millis)});
-        call(8000 * n as u64).with(when).with(fields.clone())
+/// The call at which an agent is first warned, if it adds 8,000 tokens every `millis` to a window of 128,000.
+fn warned_at(first: u64, millis: u64, results_have_sizes: bool, fields: &Value) -> u64 {
+    let step = |n: u64| {
+        let at = |offset| json!({"model": "gpt-4o", "timestamp": Timestamp(START.0 + (n * millis + offset) as i64)});
+        let result = output(&n.to_string(), if results_have_sizes { 8000 } else { 0 });
+        [call(first + 8000 * n).with(at(0)), result.with(at(millis - 1))].map(|it| it.with(fields.clone()))
     };
-    let run = Run::of((1..=16).map(step));
+    let run = Run::of((0..16).flat_map(step));
     let warns = |report: &&Report| report.triggers().any(|advice| advice.signal == Signal::Overflow);
     run.reports.iter().find(warns).unwrap().context.tokens.0
 }
 
 #[test]
-fn a_fast_agent_s_spans_are_warned_of_a_whole_batch_early() {
-    let traced = json!({"trace_id": "t"});
-    // A batch of 5 seconds can end five calls after the one that is warned of.
-    assert!(warned_at(1200, traced.clone()) + 5 * 8000 < 128_000);
-    assert_eq!([warned_at(20_000, traced), warned_at(1200, json!({}))], [120_000; 2]);
+fn a_traced_agent_is_warned_in_time_however_its_batches_fall() {
+    for (millis, first) in
+        [900, 1020, 1200, 2550, 4000, 6000, 20_000].into_iter().flat_map(|it| [(it, 1000), (it, 4000)])
+    {
+        for results_have_sizes in [true, false] {
+            let warned = warned_at(first, millis, results_have_sizes, &json!({"trace_id": "t"}));
+            // The next call begins as the span ends. The span may then wait 5 seconds, and the advice takes a moment.
+            let reached = warned + 8000 * (1 + 5200 / millis);
+            let case = format!("{millis} ms from {first}, sizes: {results_have_sizes}");
+            assert!((104_000..=128_000).contains(&reached), "{reached} at {case}");
+        }
+    }
+}
+
+#[test]
+fn an_agent_that_sends_its_own_events_is_warned_no_earlier_for_being_fast() {
+    assert_eq!(warned_at(8000, 1200, false, &json!({})), 120_000);
 }
