@@ -18,6 +18,7 @@ pub mod zstd;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use avro::confluent::{self, SchemaId};
 pub use avro::{EVENT_SCHEMA, REPORT_SCHEMA, WriterSchema};
@@ -97,6 +98,11 @@ pub fn decode_json_event(bytes: &[u8], embedder: Option<&Embedder>) -> Result<Ev
         }
         _ => Err(BadRecord::new("expected a JSON object")),
     }
+}
+
+/// For fields that were never text. They meet the same checks.
+pub fn event_from_value(fields: &Value, embedder: Option<&Embedder>) -> Result<Event, BadRecord> {
+    Fields::deserialize(fields).map_err(BadRecord::new)?.event(embedder)
 }
 
 fn within_limit(bytes: &[u8]) -> Result<&[u8], BadRecord> {

@@ -15,7 +15,7 @@ use crate::domain::units::{Timestamp, Tokens};
 
 #[derive(Debug, Clone)]
 pub struct ReceivedReport {
-    json: Box<RawValue>,
+    json: String,
     fields: ReportFields,
 }
 
@@ -88,32 +88,40 @@ impl ReceivedReport {
         if is_spaced {
             return Self::from_value(&json::parse::<Value>(bytes)?);
         }
-        Ok(Self { fields: json::parse(bytes)?, json: json::parse(bytes)? })
+        let text = simdutf8::basic::from_utf8(bytes)
+            .map_err(|_| BadRecord::new("not valid JSON: the text isn't UTF-8"))?;
+        Self::from_text(text.trim_ascii().to_owned())
     }
 
     /// For the JSON that a datum in any Avro schema was turned into.
-    pub(super) fn from_avro_json(bytes: &[u8]) -> Result<Self, BadRecord> {
+    pub(super) fn from_avro(mut report: Value) -> Result<Self, BadRecord> {
         // Avro must write a null where our JSON leaves the field out.
         let leave_out = |record: &mut Value, names: &[&str]| {
             if let Value::Object(fields) = record {
                 fields.retain(|name, value| !(value.is_null() && names.contains(&name.as_str())));
             }
         };
-        let mut report: Value = json::parse(bytes)?;
         leave_out(&mut report, &["error", "compaction", "result", "session"]);
         for advice in report.get_mut("recommendations").and_then(Value::as_array_mut).into_iter().flatten() {
-            leave_out(advice, &["target_tokens", "evict", "chunk_ids", "tool"]);
+            leave_out(
+                advice,
+                &["target_tokens", "evict", "chunk_ids", "tool", "chunks_left_out", "estimated_saving_usd"],
+            );
         }
         Self::from_value(&report)
     }
 
     fn from_value(report: &impl Serialize) -> Result<Self, BadRecord> {
-        let json = serde_json::value::to_raw_value(report).map_err(BadRecord::new)?;
-        Ok(Self { fields: json::parse(json.get().as_bytes())?, json })
+        Self::from_text(json::print(report))
+    }
+
+    /// Reading the fields also checks the rest of the text.
+    fn from_text(json: String) -> Result<Self, BadRecord> {
+        Ok(Self { fields: json::parse(json.as_bytes())?, json })
     }
 
     pub fn json(&self) -> &str {
-        self.json.get()
+        &self.json
     }
 
     /// The same report with only the recommendation at `position`, marked as a trigger.
@@ -155,7 +163,7 @@ impl Deref for ReceivedReport {
 
 impl Serialize for ReceivedReport {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.json.serialize(to)
+        serde_json::from_str::<&RawValue>(&self.json).map_err(serde::ser::Error::custom)?.serialize(to)
     }
 }
 

@@ -6,16 +6,14 @@ use super::Entry;
 use super::conventions::{Operation, fill};
 use super::tree::{Tree, agree};
 use crate::domain::event::Cause;
-use crate::domain::units::{Tokens, hash};
-use crate::formats::codec::usage;
+use crate::domain::units::hash;
 
 const SECOND: u64 = 1_000_000_000;
 
 /// Leaves one operation for each call. The others become its `copies`.
 pub fn merge(mut operations: Vec<Operation>, tree: &Tree) -> Vec<Operation> {
     unwrap(&mut operations, tree);
-    operations
-        .sort_by_cached_key(|operation| (operation.kind != Cause::LlmCall, counts(operation), operation.at));
+    operations.sort_by_key(|operation| (operation.kind != Cause::LlmCall, operation.counts, operation.at));
     operations.dedup_by(|later, earlier| {
         let same = are_twins(earlier, later, tree);
         if same {
@@ -45,11 +43,11 @@ fn unwrap(operations: &mut Vec<Operation>, tree: &Tree) {
             let wraps = wrapper.kind == operation.kind
                 && wrapper.harness.is_none()
                 && (operation.kind == Cause::LlmCall || is_same_tool(operation, wrapper, tree))
-                && (counts(operation).is_some() || counts(wrapper).is_none());
+                && (operation.counts.is_some() || wrapper.counts.is_none());
             if !wraps {
                 break;
             }
-            if counts(operation) == counts(wrapper) {
+            if operation.counts == wrapper.counts {
                 fill(&mut operation.fields, &wrapper.fields);
             }
             operation.copies.push(wrapper.position);
@@ -79,9 +77,9 @@ fn are_twins(earlier: &Operation, later: &Operation, tree: &Tree) -> bool {
     let [one, other] = operations.map(|operation| tree.ids(operation.positions()));
     // Failures have no counts, so only a trace shows that two are one.
     let related =
-        first.trace_id == second.trace_id || (first.resource == second.resource && counts(earlier).is_some());
+        first.trace_id == second.trace_id || (first.resource == second.resource && earlier.counts.is_some());
     related
-        && counts(earlier) == counts(later)
+        && earlier.counts == later.counts
         && agree(earlier.fields["call_id"].as_str(), later.fields["call_id"].as_str())
         && agree(one.agent_id, other.agent_id)
         && agree(one.session, other.session)
@@ -91,17 +89,11 @@ fn are_twins(earlier: &Operation, later: &Operation, tree: &Tree) -> bool {
 /// Copies that come in different requests may share no id, but they share their counts and their start.
 /// After a call of a second or more, no next call can start in the same second.
 pub fn event_id(operation: &Operation, entry: &Entry) -> String {
-    match counts(operation).filter(|_| entry.end - entry.start >= SECOND && operation.harness.is_none()) {
+    match operation.counts.filter(|_| entry.end - entry.start >= SECOND && operation.harness.is_none()) {
         Some((input, output)) => {
             let likeness = format!("{}.{}.{}.{}", entry.trace_id, entry.start / SECOND, input.0, output.0);
             format!("{:016x}", hash(&likeness))
         }
         None => entry.id(),
     }
-}
-
-/// The input and output of a call that gave a size.
-pub fn counts(operation: &Operation) -> Option<(Tokens, Tokens)> {
-    let usage = usage::read(operation.fields.get("usage")?).ok()?;
-    (usage.input_tokens > Tokens::ZERO).then_some((usage.input_tokens, usage.output_tokens))
 }

@@ -211,8 +211,9 @@ impl<'a> Mapper<'a> {
         let entry = &self.tree.entries[operation.position];
         // One instrumentation may record content where another doesn't.
         let copies = operation.positions().filter(|at| {
-            let own = conventions::read(&self.tree.entries[*at]);
-            own.is_some_and(|own| copies::counts(&own) == copies::counts(operation))
+            *at == operation.position
+                || conventions::read(&self.tree.entries[*at])
+                    .is_some_and(|copy| copy.counts == operation.counts)
         });
         let copies = Vec::from_iter(copies.map(|at| &self.tree.entries[at]));
         let mut recorded = copies.iter().map(|copy| &copy.messages);
@@ -226,9 +227,9 @@ impl<'a> Mapper<'a> {
             });
             envelope::unwrap(&mut fields);
             // One that is past a limit is left unlisted. The call's own count covers it.
-            codec::decode_json_event(fields.to_string().as_bytes(), embedding::model()).ok().map(Draft)
+            codec::event_from_value(&fields, embedding::model()).ok().map(Draft)
         });
-        let (input, output) = copies::counts(operation).unwrap_or_default();
+        let (input, output) = operation.counts.unwrap_or_default();
         Call {
             event,
             start: entry.start,
@@ -255,7 +256,7 @@ impl<'a> Mapper<'a> {
         })
     }
 
-    /// Goes by way of JSON, so that the event meets every check that a sent one does.
+    /// It is read from a sent event's fields, and so meets the same checks.
     fn event(&self, operation: &Operation, owner: Value) -> Result<Event, BadRecord> {
         let (tree, entry) = (self.tree, &self.tree.entries[operation.position]);
         let label = |key: &String| {
@@ -277,7 +278,7 @@ impl<'a> Mapper<'a> {
         let mut fields = operation.fields.clone();
         conventions::fill(&mut fields, &common);
         conventions::fill(&mut fields, &owner);
-        codec::decode_json_event(fields.to_string().as_bytes(), embedding::model())
+        codec::event_from_value(&fields, embedding::model())
     }
 }
 

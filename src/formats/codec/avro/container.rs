@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use super::writer_schema::SelfContained;
 use crate::domain::event::Event;
 use crate::domain::limits;
-use crate::formats::codec::{BadRecord, decode_json_event, zstd};
+use crate::formats::codec::{BadRecord, event_from_value, zstd};
 use crate::scoring::digest::Embedder;
 
 pub const MAGIC: &[u8] = b"Obj\x01";
@@ -99,7 +99,7 @@ impl<R: Read> Container<R> {
             }
             Ok(record) => {
                 (self.at, self.left, self.number) = (end, self.left - 1, self.number + 1);
-                (self.number, decode_json_event(&record, self.embedder))
+                (self.number, event_from_value(&record, self.embedder))
             }
         }
     }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::datum::Columns;
 use crate::domain::event::Event;
 use crate::domain::report::Report;
-use crate::formats::codec::{BadRecord, ReceivedReport, avro, decode_json_event, json};
+use crate::formats::codec::{BadRecord, ReceivedReport, avro, decode_json_event, event_from_value, json};
 use crate::scoring::digest::Embedder;
 
 static COLUMNS: LazyLock<Columns> = LazyLock::new(|| Columns::of(avro::EVENT.schema));
@@ -53,7 +53,7 @@ impl WriterSchema {
             Self::OurEvent => COLUMNS.event(datum, embedder),
             Self::OurEarlierEvent(columns) => columns.event(datum, embedder),
             Self::OurReport => Err(BadRecord::new("it is a report, and not an event")),
-            Self::Other(schema) => decode_json_event(&schema.read_whole(datum)?, embedder),
+            Self::Other(schema) => event_from_value(&schema.read_whole(datum)?, embedder),
             Self::Json => decode_json_event(datum, embedder),
             Self::Unusable(why) => Err(why.clone()),
         }
@@ -67,9 +67,9 @@ impl WriterSchema {
             Self::OurReport => match avro::REPORT.read::<Report>(datum) {
                 Ok(report) => Ok((&report).into()),
                 // A later release may put new words in the same schema.
-                Err(_) => ReceivedReport::from_avro_json(&ANY_WORDS.read_whole(datum)?),
+                Err(_) => ReceivedReport::from_avro(ANY_WORDS.read_whole(datum)?),
             },
-            Self::Other(schema) => ReceivedReport::from_avro_json(&schema.read_whole(datum)?),
+            Self::Other(schema) => ReceivedReport::from_avro(schema.read_whole(datum)?),
             Self::Json => ReceivedReport::from_json(datum),
             // A registry that has lost our schema must not cost the triggers that were written in it.
             Self::Unusable(why) => avro::report_in_any_version(datum).ok_or_else(|| why.clone()),
@@ -106,7 +106,7 @@ impl SelfContained {
     }
 
     /// Takes one datum off the front of `input`, and gives it as JSON.
-    pub fn read(&self, input: &mut &[u8]) -> Result<Vec<u8>, BadRecord> {
+    pub fn read(&self, input: &mut &[u8]) -> Result<Value, BadRecord> {
         let mut read = || {
             let names = ResolvedSchema::try_from(&self.0)?;
             GenericDatumReader::builder(self.root())
@@ -115,12 +115,12 @@ impl SelfContained {
                 .read_value(input)
         };
         match as_json(read().map_err(avro::invalid)?) {
-            record @ Value::Object(_) => Ok(json::print(&record).into_bytes()),
+            record @ Value::Object(_) => Ok(record),
             _ => Err(BadRecord::new("expected an Avro record")),
         }
     }
 
-    fn read_whole(&self, mut datum: &[u8]) -> Result<Vec<u8>, BadRecord> {
+    fn read_whole(&self, mut datum: &[u8]) -> Result<Value, BadRecord> {
         let record = self.read(&mut datum)?;
         avro::nothing_follows(datum).map(|()| record)
     }

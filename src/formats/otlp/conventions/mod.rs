@@ -16,6 +16,8 @@ use super::span::Ids;
 use super::values::Nanos;
 use crate::domain::event::Cause;
 use crate::domain::limits;
+use crate::domain::units::Tokens;
+use crate::formats::codec::usage;
 
 /// An event with a higher cost would be refused.
 const MOST_DOLLARS: f64 = 1e6;
@@ -46,7 +48,13 @@ fn knowing(entry: &Entry) -> impl Iterator<Item = &'static Convention> {
 }
 
 pub fn read(entry: &Entry) -> Option<Operation> {
-    (knowing(entry).next()?.read)(entry)
+    let operation = (knowing(entry).next()?.read)(entry)?;
+    Some(Operation { counts: counts(&operation.fields), ..operation })
+}
+
+fn counts(fields: &Value) -> Option<(Tokens, Tokens)> {
+    let usage = usage::read(fields.get("usage")?).ok()?;
+    (usage.input_tokens > Tokens::ZERO).then_some((usage.input_tokens, usage.output_tokens))
 }
 
 pub fn ids(entry: &Entry) -> Ids {
@@ -67,6 +75,8 @@ pub struct Operation {
     pub kind: Cause,
     /// As in a JSON event.
     pub fields: Value,
+    /// The input and output of a call that gave a size.
+    pub counts: Option<(Tokens, Tokens)>,
     pub at: Nanos,
     pub harness: Option<Harness>,
     /// Of its entry, and of others that record it.
@@ -85,7 +95,7 @@ pub struct Harness {
 
 impl Operation {
     fn new(kind: Cause, fields: Value, at: Nanos) -> Self {
-        Self { kind, fields, at, harness: None, position: 0, copies: Vec::new() }
+        Self { kind, fields, counts: None, at, harness: None, position: 0, copies: Vec::new() }
     }
 
     /// It is timed at its start, when its prompt was the context. None if it has no size and didn't fail.
