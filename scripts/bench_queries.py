@@ -136,8 +136,15 @@ def measure(name: str, daemon: str, paths: Callable[[], list[str]]) -> None:
     )
 
 
-def fleet_page(who: str = "", since: str = "1h") -> list[str]:
-    return [f"fleet?since={since}{who}", f"agents?limit=50{who}", f"triggers?since={since}&limit=8{who}"]
+def fleet_page(
+    who: str = "", since: str = "1h", state: str = "live", sort: str = "health_score"
+) -> list[str]:
+    return [
+        f"fleet?since={since}&state={state}{who}",
+        f"agents?limit=50&state={state}&sort={sort}{who}",
+        f"groups?limit=5&by=label:team&state={state}&sort={sort}{who}",
+        f"triggers?since={since}&sort=timestamp&limit=8{who}",
+    ]
 
 
 def main() -> None:
@@ -152,6 +159,7 @@ def main() -> None:
         measure("fleet page", daemon, fleet_page)
         measure("fleet page, one label", daemon, lambda: fleet_page(who="&label=team=team-3"))
         measure("fleet page, 7 days", daemon, lambda: fleet_page(since="7d"))
+        measure("fleet page, all by cost", daemon, lambda: fleet_page(state="all", sort="cost_usd"))
         measure("service stats", daemon, lambda: ["stats"])
         print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 

@@ -1,56 +1,63 @@
 // One agent's page: why it is sick, and what to do.
 
+import { agentLink, fleetLink, lastFleetLink, sessionLink } from "./address.js";
 import { get } from "./api.js";
 import { scoreChart, tokenChart } from "./charts.js";
 import { h } from "./dom.js";
 import { lenses } from "./lenses.js";
+import { agentTable, bySession, pager, triggerList } from "./lists.js";
 import {
-  agentLink, agentTable, ago, badge, brief, card, counted, fleetLink, meter, note, number, percent, sentence,
-  triggerList, words,
+  badge, brief, card, counted, dollars, limitOf, meter, moment, note, number, percent, sentence, spend, when, words,
 } from "./parts.js";
 
 const REPORTS = 500;
-const RELATIVES = 20;
-const CHUNKS_SHOWN = 24;
+const TRIGGERS = 5;
+const RELATIVES = 10;
+const CHUNKS_SHOWN = 8;
 
 /** As `fleetPage`. With no `session`, it follows the agent's latest. */
-export function agentPage({ id = "", session, reports: wanted }) {
-  const most = Number(wanted) || REPORTS;
+export function agentPage(address) {
+  const { id = "", session } = address;
+  const most = Number(address.reports) || REPORTS;
+  const link = (changes) => agentLink({ ...address, ...changes });
+  const latestFirst = { state: "all", sort: "seen_at", limit: RELATIVES };
   let known = [];
   return async () => {
     // In the query, an id may be any text at all.
     const report = await get("agents/-", { agent_id: id, session_id: session });
     const which = { agent_id: id, session_id: report.session_id ?? "" };
     if (known[0]?.session_id !== report.session_id) known = [];
-    const [reports, { triggers }, children, sessions] = await Promise.all([
+    const [reports, own, parent, { triggers }, children, sessions] = await Promise.all([
       catchUp(known, which, most),
-      get("triggers", { ...which, limit: 5 }),
-      get("agents", { parent_agent_id: id, state: "all", limit: RELATIVES }),
-      get("agents", { agent_id: id, state: "all", limit: RELATIVES }),
+      get("agents", { ...which, state: "all" }),
+      report.parent_agent_id && get("agents/-/parent", which),
+      get("triggers", { ...which, sort: "timestamp", limit: TRIGGERS }),
+      get("agents", { ...latestFirst, parent_agent_id: id, parent_session_id: which.session_id, cursor: address.sub_agents }),
+      get("agents", { ...latestFirst, agent_id: id, cursor: address.sessions }),
     ]);
     known = reports.length ? reports : [report];
-    const earlier = `${agentLink(id, session)}&reports=${most * 4}`;
-    const relatives = (title, { agents, next_cursor }, name) =>
-      card(title, agentTable(agents, name), next_cursor && note(`These are the worst ${RELATIVES}.`));
+    // An expiry repeats the report before it, and is nothing that the agent did.
+    const charted = known.filter(({ cause }, at) => cause !== "expired" || at === 0);
+    const earlier = known.length >= most && h("a", { href: link({ reports: most * 4 }) }, "Show more");
+    const [row] = own.agents;
+    const relatives = (title, cursorName, { agents, next_cursor }, name) =>
+      card(title, agentTable(agents, name), pager(address[cursorName], next_cursor, (cursor) => link({ [cursorName]: cursor })));
+    // A card that may be absent has a box of its own, so that the others keep their elements.
     return (widths) => [
-      heading(report),
+      heading(report, row, parent?.agents[0]),
       h(
         "div.columns",
         h(
           "div",
-          card("Advice", advice(report)),
-          card(
-            "Score",
-            scoreChart(known, widths.column),
-            known.length >= most && note(`The last ${number(most)} reports. `, h("a", { href: earlier }, "Show more")),
-          ),
-          card("Tokens", tokenChart(known, widths.column)),
+          card("Advice", advice(report, row)),
+          card("Score", scoreChart(charted, widths.column), earlier && note(`The last ${number(most)} reports. `, earlier)),
+          card("Tokens", tokenChart(charted, widths.column)),
         ),
-        h("div", contents(report), triggers.length > 0 && card("Recent triggers", triggerList(triggers))),
+        h("div", contents(report), cost(report, row), triggers.length > 0 && card("Recent triggers", triggerList(triggers))),
       ),
       lenses(report),
-      children.agents.length > 0 && relatives("Sub-agents", children),
-      sessions.agents.length > 1 && relatives("Sessions", sessions, (row) => row.session_id ?? "(no session id)"),
+      h("div", children.agents.length > 0 && relatives("Sub-agents", "sub_agents", children)),
+      h("div", (address.sessions || sessions.agents.length > 1) && relatives("Sessions", "sessions", sessions, bySession(row.session_id))),
     ];
   };
 }
@@ -67,27 +74,36 @@ async function catchUp(known, which, most) {
   return [...known.filter((report) => report.timestamp < since), ...fresh.reverse()].slice(-most);
 }
 
-function heading(report) {
-  const { agent_name, parent_agent_id, session_id, labels, model, policy, session } = report;
-  const filter = (parameters, text) => h("a", { href: fleetLink(parameters) }, text);
+function heading(report, row, parent) {
+  const { agent_name, parent_agent_id, session_id, labels, model, policy } = report;
+  const state = row.state === "live" ? null : "all";
+  const filter = (parameters, text) => h("a", { href: fleetLink({ ...parameters, state }) }, text);
   const facts = [
     agent_name && filter({ agent_name }, agent_name),
     model.name && filter({ model: model.name }, model.name),
     ...Object.entries(labels).map((pair) => filter({ label: pair.join("=") }, pair.join("="))),
-    parent_agent_id && ["sub-agent of ", h("a", { href: agentLink(parent_agent_id) }, parent_agent_id)],
-    session_id && `session ${session_id}`,
+    parent_agent_id && ["sub-agent of ", parent ? h("a", { href: sessionLink(parent) }, parent_agent_id) : parent_agent_id],
+    session_id && session_id !== report.agent_id && `session ${session_id}`,
     `policy ${policy.name} (${policy.mode})`,
-    [session ? "ended " : "last event ", ago(report.timestamp)],
+    `started ${moment(row.started_at)}`,
+    [row.state === "ended" ? "ended " : `${row.state}, seen `, when(row.seen_at)],
   ];
   const cause = report.status !== "healthy" && report.limiting_signal;
   return h(
     "div.heading",
-    h("div", h("a", { href: "#/" }, "← Fleet"), h("h1", report.agent_id), h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact)))),
-    h("p.verdict", h("b", report.health_score.toFixed(1)), badge(report.status), cause && h("small", `limited by ${words(cause)}`)),
+    h("div", h("a", { href: lastFleetLink() }, "← Fleet"), h("h1", report.agent_id)),
+    h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
+    h(
+      "p.verdict",
+      h("b", report.health_score.toFixed(1)),
+      badge(report.status),
+      cause && h("small", `limited by ${words(cause)}`),
+      row.lowest_score < report.health_score && h("small", `lowest ${row.lowest_score.toFixed(1)}`),
+    ),
   );
 }
 
-function advice({ recommendations, session, error }) {
+function advice({ recommendations, session, error }, { state }) {
   if (session) {
     const figures = [
       counted(session.llm_calls, "call"),
@@ -102,6 +118,7 @@ function advice({ recommendations, session, error }) {
     const details = [
       words(advice.signal),
       advice.estimated_quality_gain > 0 && `would add ${advice.estimated_quality_gain} to the score`,
+      advice.estimated_saving_usd > 0 && `would save about ${dollars(advice.estimated_saving_usd)}`,
       advice.target_tokens != null && `aim for ${number(advice.target_tokens)} tokens`,
       advice.tool && `tool ${advice.tool}`,
     ];
@@ -115,6 +132,7 @@ function advice({ recommendations, session, error }) {
     );
   };
   return [
+    state !== "live" && recommendations.length > 0 && note("This is what held at its last event."),
     error && h("p.failed", `The last call failed: ${error}`),
     recommendations.length ? h("ol.advice", recommendations.map(item)) : note("Nothing to do."),
   ];
@@ -140,20 +158,34 @@ function contents({ context, model, window }) {
       entries
         .filter(([, tokens]) => tokens > 0)
         .sort(([, a], [, b]) => b - a)
-        .map(([name, tokens]) => [h("dt", name), h("dd", meter(tokens / whole), h("span", brief(tokens)))]),
+        .map(([name, tokens, tone]) => [h("dt", name), h("dd", meter(tokens / whole, tone), h("span", brief(tokens)))]),
     );
   const sum = (entries) => entries.reduce((total, [, tokens]) => total + tokens, 0);
-  const kinds = Object.entries(context.tokens_by_kind).map(([kind, tokens]) => [sentence(kind), tokens]);
+  const kinds = Object.entries(context.tokens_by_kind).map(([kind, tokens]) => [sentence(kind), tokens, `kind ${kind}`]);
   const tools = Object.entries(window.tokens_by_tool);
+  const limit = limitOf(model);
   const room = context.calls_until_full == null ? "" : ` Room for about ${counted(context.calls_until_full, "call")}.`;
   return card(
     "What fills the context",
     note(
-      `The last call sent ${number(context.tokens)} of ${number(model.context_window)} tokens`,
-      ` (${percent(context.utilization)}), and the next would send ${number(context.projected_tokens)}.${room}`,
+      `The last call sent ${number(context.tokens)} of ${number(limit.tokens)} tokens`,
+      ` (${percent(context.tokens / limit.tokens)}), and the next would send ${number(context.projected_tokens)}.${room}`,
+      ` The limit is ${limit.source}.`,
+      limit.isGuess && " It is a guess, since the model's window isn't known: send context_window, or add a [[model]].",
     ),
     bars([...kinds, ["Not itemized", context.tokens - sum(kinds)]], Math.max(context.tokens, sum(kinds))),
     !kinds.length && note("Not measured: send chunk or tool_call events"),
     sum(tools) > 0 && [h("h3", "Added lately, by tool"), bars(tools, sum(tools))],
   );
+}
+
+function cost({ cost }, row) {
+  const figures = [
+    ["This session", spend(row)],
+    cost?.call_usd != null && ["The last call", dollars(cost.call_usd)],
+    row.unpriced_calls > 0 && ["Calls with no price", number(row.unpriced_calls)],
+    ["Cache misses", number(row.cache_misses)],
+    row.cache_miss_usd > 0 && ["Lost to them", dollars(row.cache_miss_usd)],
+  ];
+  return card("Cost", h("dl", figures.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)])));
 }

@@ -1,5 +1,7 @@
 // The query API. Paths are relative, so the dashboard also works behind a proxy's prefix.
 
+import { queryString } from "./address.js";
+
 const TOKEN = "rotwatch.token";
 
 export class Refusal extends Error {
@@ -11,9 +13,6 @@ export class Refusal extends Error {
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token.trim());
-
-export const queryString = (parameters) =>
-  new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null)).toString();
 
 export async function get(path, parameters = {}) {
   const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};

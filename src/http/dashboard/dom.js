@@ -1,6 +1,6 @@
 // Builds and updates the page. Text only ever becomes text nodes and attribute values, never markup.
 
-const SVG = new Set(["svg", "g", "path", "line", "rect", "circle", "text", "title"]);
+const SVG = new Set(["svg", "g", "path", "line", "rect", "circle", "text"]);
 
 /** An element. `name` may carry classes, as in "p.note". Absent children and attributes are skipped. */
 export function h(name, ...children) {
@@ -16,6 +16,20 @@ export function h(name, ...children) {
   }
   element.append(...children.flat(Infinity).filter(present));
   return element;
+}
+
+let pointedAt = null;
+let held = null;
+addEventListener("pointerover", ({ target }) => (pointedAt = target.closest(".list")));
+addEventListener("pointerout", () => (pointedAt = null));
+
+/** As `show`, but the list under the pointer keeps its rows where they are, so a click opens what was aimed at. */
+export function update(region, ...children) {
+  const list = (held = pointedAt);
+  const top = list?.getBoundingClientRect().top;
+  show(region, ...children);
+  held = null;
+  if (list?.isConnected) scrollBy(0, list.getBoundingClientRect().top - top);
 }
 
 /** Changes only what differs, so that an update takes neither the focus nor a selection away. */
@@ -46,10 +60,18 @@ function patch(old, node) {
     old.data = node.data;
     return;
   }
+  if (old === held) return patchInPlace(old, node);
   for (const name of old.getAttributeNames()) {
     // Whether a <details> is open is the reader's choice.
     if (!node.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
   for (const { name, value } of node.attributes) old.setAttribute(name, value);
   patchChildren(old, node);
+}
+
+function patchInPlace(list, wanted) {
+  const rows = new Map([...wanted.children].map((row) => [row.dataset.key, row]));
+  for (const row of list.children) {
+    if (rows.has(row.dataset.key)) patch(row, rows.get(row.dataset.key));
+  }
 }

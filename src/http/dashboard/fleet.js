@@ -1,77 +1,81 @@
-// The fleet page: who is sick, and what has been asked of them.
+// The fleet page: who is sick, what it costs, and what has been asked of them.
 
+import { fleetLink } from "./address.js";
 import { get } from "./api.js";
 import { statusChart } from "./charts.js";
-import { h, show } from "./dom.js";
-import { STATUSES, agentTable, card, fleetLink, note, number, sentence, triggerList } from "./parts.js";
+import { h } from "./dom.js";
+import { suggest, unusedLabels, whom } from "./filters.js";
+import { groupsCard } from "./groups.js";
+import { agentTable, pager, triggerList } from "./lists.js";
+import { STATUSES, card, choices, note, number, sentence } from "./parts.js";
 
 const ROWS = 50;
 const TRIGGERS = 8;
+// Each order: its name in the API, as a choice, and in the list's title.
+const ORDERS = [
+  ["health_score", "Health", "worst first"],
+  ["lowest_score", "Lowest", "by their lowest score"],
+  ["cost_usd", "Cost", "costliest first"],
+  ["seen_at", "Time", "latest first"],
+];
 
 /** Returns a function that fetches the page's data, and gives back a function that draws it. */
 export function fleetPage(address) {
-  const { search, model, agent_name, label, status, state, range = "1h", cursor } = address;
-  const who = { search, model, agent_name, label };
+  const { status, state = "live", range = "1h", cursor } = address;
+  // A run that is over has often recovered, or compacted, by its last report.
+  const { sort = state === "live" ? "health_score" : "lowest_score" } = address;
+  const who = whom(address);
+  const link = (changes) => fleetLink({ ...address, cursor: null, ...changes });
+  const loadGroups = groupsCard(address, { ...who, state });
   return async () => {
-    const [fleet, { agents, next_cursor }, { triggers }] = await Promise.all([
-      get("fleet", { ...who, since: range }),
-      get("agents", { ...who, status, state, cursor, limit: ROWS }),
-      get("triggers", { ...who, since: range, limit: TRIGGERS }),
+    const listing = get("agents", { ...who, state, status, sort, cursor, limit: ROWS });
+    const [{ agents, next_cursor }, groups, fleet, { triggers }] = await Promise.all([
+      listing,
+      loadGroups(listing),
+      get("fleet", { ...who, state, since: range }),
+      get("triggers", { ...who, since: range, sort: "timestamp", limit: TRIGGERS }),
     ]);
-    const isNew = !agents.length && !(await get("agents", { state: "all", limit: 1 })).agents.length;
+    const hasSessions = STATUSES.some((name) => fleet.sessions[name] > 0);
+    if (!hasSessions && !(await anyOf({}))) return welcome;
     suggest(agents);
-    return (widths) => {
-      if (isNew) return welcome();
-      const tile = (name) =>
-        h(
-          "a",
-          {
-            class: `tile ${name}`,
-            href: fleetLink({ ...address, cursor: null, state: null, status: name === status ? null : name }),
-            "aria-current": name === status && "true",
-          },
-          h("b", number(fleet.live[name])),
-          sentence(name),
-        );
-      const bucket = fleet.bucket_seconds === 60 ? "minute" : "hour";
-      const pages = h(
-        "p.spread",
-        cursor && h("a", { href: fleetLink({ ...address, cursor: null }) }, "Back to the worst"),
-        next_cursor && h("a", { href: fleetLink({ ...address, cursor: next_cursor }) }, `Next ${ROWS}`),
+    const overview = hasSessions ? groups : await nobody(address, who);
+    const tile = (name) =>
+      h(
+        "a",
+        { class: `tile ${name}`, href: link({ status: name === status ? null : name }), "aria-current": name === status && "true" },
+        h("b", number(fleet.sessions[name])),
+        sentence(name),
       );
-      return [
-        h("h1.unseen", "Fleet"),
-        h("nav.tiles", { "aria-label": "Live sessions by status" }, STATUSES.map(tile)),
-        card(`Sessions by their worst status in each ${bucket}`, statusChart(fleet, widths.whole)),
-        h(
-          "div.columns",
-          card(`${sentence(state ?? "live")} agents, worst first`, agents.length ? agentTable(agents) : nobody(address), pages),
-          card("Recent triggers", triggers.length ? triggerList(triggers) : note("None in this time.")),
-        ),
-      ];
-    };
+    const list = () =>
+      card(
+        `${sentence(state)} sessions, ${ORDERS.find(([name]) => name === sort)?.[2] ?? sort}`,
+        h("div.controls", choices("Order by", ORDERS, sort, (sort) => link({ sort }))),
+        agents.length ? agentTable(agents) : note("None."),
+        pager(cursor, next_cursor, (cursor) => link({ cursor })),
+      );
+    const bucket = fleet.bucket_seconds === 60 ? "minute" : "hour";
+    return (widths) => [
+      h("h1.unseen", "Fleet"),
+      h("div", unusedLabels(address)),
+      h("nav.tiles", { "aria-label": `${sentence(state)} sessions by status`, hidden: !hasSessions }, STATUSES.map(tile)),
+      h("div.columns.even", overview(), card(`Worst status in each ${bucket}`, statusChart(fleet, widths.side))),
+      h(
+        "div.columns",
+        list(),
+        card("Recent triggers", triggers.length ? triggerList(triggers) : note("None in this time.")),
+      ),
+    ];
   };
 }
 
-const nobody = ({ state, range }) =>
-  note(
-    state ? "No agent matches. " : "No agent that matches has reported in the last 15 minutes and is still running. ",
-    h("a", { href: fleetLink({ state: "all", range }) }, "Show all agents"),
-  );
+const anyOf = async (who) => (await get("agents", { ...who, state: "all", limit: 1 })).agents.length > 0;
 
-const seen = { models: new Set(), names: new Set(), labels: new Set() };
-
-/** The filters offer every value that has been on the page. */
-function suggest(agents) {
-  for (const { model, agent_name, labels } of agents) {
-    seen.models.add(model);
-    seen.names.add(agent_name);
-    Object.entries(labels).forEach((pair) => seen.labels.add(pair.join("=")));
-  }
-  for (const [id, values] of Object.entries(seen)) {
-    const options = [...values].filter(Boolean).slice(0, 200).sort();
-    show(document.getElementById(id), options.map((value) => h("option", { value })));
-  }
+/** Says why there is nothing to count, since tiles of zeros would look like good health. */
+async function nobody(address, who) {
+  const [title, href, remedy] = (await anyOf(who))
+    ? [`No ${address.state ?? "live"} session`, fleetLink({ ...address, state: "all", cursor: null }), "Show all sessions"]
+    : ["No session matches these filters", fleetLink({ state: address.state, range: address.range }), "Clear the filters"];
+  return () => card(title, h("a", { href }, remedy));
 }
 
 function welcome() {

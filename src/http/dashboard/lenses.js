@@ -1,7 +1,7 @@
 // A report's three lenses. What couldn't be measured says which events would measure it.
 
 import { h } from "./dom.js";
-import { card, meter, note, percent, sentence } from "./parts.js";
+import { card, meter, note, percent, sentence, statusOf } from "./parts.js";
 
 const RELEVANCE = "chunks with a relevance, or with text after a prompt";
 
@@ -21,7 +21,7 @@ const PATTERNS = [
   ["loop", "Loop", "tool_call events with arguments and results"],
 ];
 
-const tone = (good) => (good > 0.8 ? "healthy" : good > 0.6 ? "warning" : good > 0.4 ? "degraded" : "critical");
+const tone = (good) => statusOf(good * 100);
 
 function measures(values, list, toneOf) {
   const row = ([key, name, needs]) => {
@@ -33,6 +33,11 @@ function measures(values, list, toneOf) {
     return [h("dt", name), shown];
   };
   return h("dl", list.map(row));
+}
+
+function highestRisk(patterns) {
+  const [key, name] = PATTERNS.reduce((worst, next) => ((patterns[next[0]] ?? 0) > (patterns[worst[0]] ?? 0) ? next : worst));
+  return patterns[key] >= 0.005 ? `Highest risk: ${name.toLowerCase()}, ${percent(patterns[key])}.` : "No risk found.";
 }
 
 export function lenses({ capacity, quality, patterns }) {
@@ -49,8 +54,9 @@ export function lenses({ capacity, quality, patterns }) {
     ),
     card(
       "Patterns",
-      note(outOf100(patterns.score), " Each bar is a risk."),
+      note(highestRisk(patterns)),
       measures(patterns, PATTERNS, (risk) => tone(1 - risk)),
+      h("small", `The report's patterns score counts only size and poisoning: ${outOf100(patterns.score)}`),
     ),
   );
 }

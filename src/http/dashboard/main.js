@@ -1,22 +1,29 @@
 // Shows the page that the address names, and keeps it current.
 
+import { readAddress, rememberFleet } from "./address.js";
 import { agentPage } from "./agent.js";
-import { get, hasToken, setToken } from "./api.js";
-import { h, show } from "./dom.js";
+import { hasToken, setToken } from "./api.js";
+import { show, update } from "./dom.js";
+import { fillFilters, watchFilters } from "./filters.js";
 import { fleetPage } from "./fleet.js";
-import { counted, fleetLink, number } from "./parts.js";
+import { moment } from "./parts.js";
+import { serviceFigures } from "./service.js";
 
 const PAGE_MS = 2000;
 const SERVICE_MS = 10_000;
-const TYPING_MS = 250;
+const SLOW_MS = 5000;
 // These follow style.css.
-const LAYOUT = { padding: 34, side: 356, twoColumns: matchMedia("(min-width: 960px)") };
+const LAYOUT = { padding: 34, gap: 16, side: 340, twoColumns: matchMedia("(min-width: 960px)") };
 
 const [page, filters, login, problem, pause, service] = ["page", "filters", "login", "problem", "pause", "service"].map(
   (id) => document.getElementById(id),
 );
 const main = document.querySelector("main");
-let load, draw, typing;
+const scrolls = new Map();
+/** The address in force: its `hash`, its `subject` (the fleet, or a session), how to `load` it, and where to `scroll`. */
+let view = {};
+/** What is on the page: the `view` that it is of, how to `draw` it, and when it was `loaded`. */
+let shown = null;
 let paused = false;
 
 /** Calls `work` `interval` after it last finished, or sooner when the returned function is called. */
@@ -36,72 +43,67 @@ function repeat(interval, work) {
 }
 
 const refresh = repeat(PAGE_MS, async (isLatest) => {
+  const slow = setTimeout(() => isLatest() && complain({ message: "rotwatch is slow to answer" }), SLOW_MS);
   try {
-    const drawing = await load();
+    const draw = await view.load();
     if (!isLatest()) return;
-    draw = drawing;
+    const isNew = shown?.view !== view;
+    shown = { view, draw, loaded: Date.now() };
     problem.hidden = login.hidden = true;
     main.hidden = false;
+    redraw(isNew ? show : update);
+    if (view.scroll != null) scrollTo(0, view.scroll);
+    view.scroll = null;
   } catch (error) {
     if (isLatest()) complain(error);
+  } finally {
+    clearTimeout(slow);
   }
-  redraw();
 });
 
-const refreshService = repeat(SERVICE_MS, async () => {
-  const stats = await get("stats").catch(() => null);
-  if (!stats) return show(service);
-  const { dead_letters = 0, rejected = 0 } = stats.counters;
-  const figure = (text, worrying, title) => h("span", { class: worrying && "worrying", title }, text);
-  show(
-    service,
-    figure(`${counted(stats.reports_last_hour, "report")} in the last hour`),
-    figure(`lag ${number(stats.lag)}`, false, "Records waiting to be scored or stored"),
-    figure(counted(dead_letters, "dead letter"), dead_letters > 0, "Kafka records that couldn't be used"),
-    figure(`${number(rejected)} rejected`, rejected > 0, "Events refused over HTTP"),
-  );
-});
+const refreshService = repeat(SERVICE_MS, async () => show(service, await serviceFigures()));
 
-function redraw() {
-  const whole = Math.max(page.clientWidth - LAYOUT.padding, 200);
-  show(page, draw?.({ whole, column: LAYOUT.twoColumns.matches ? whole - LAYOUT.side : whole }));
+function redraw(put = show) {
+  const { padding, gap, side, twoColumns } = LAYOUT;
+  const whole = Math.max(page.clientWidth - padding, 200);
+  const widths = twoColumns.matches ? { column: whole - side - gap, side: side - padding } : { column: whole, side: whole };
+  page.ariaBusy = shown?.view !== view;
+  put(page, shown?.draw(widths));
 }
 
 function complain({ status, message }) {
+  // Rows that were chosen by other filters would pass for an answer to these.
+  if (shown?.view !== view) shown = null;
+  redraw(update);
   const locked = status === 401;
   login.hidden = !locked;
   main.hidden = locked;
   problem.hidden = locked && !hasToken();
-  const stale = draw ? " What is shown is out of date." : "";
+  const stale = shown ? ` What is shown is from ${moment(shown.loaded)}.` : "";
   show(problem, locked ? "That token is wrong." : `Can't load this page: ${message}.${stale}`);
   if (locked) login.token.focus();
 }
 
+/** Another subject starts where its address was last left. A change of filter or order keeps the reader's place. */
 function navigate() {
-  const [path, query] = location.hash.split(/\?(.*)/s);
-  const address = Object.fromEntries(new URLSearchParams(query));
-  const isAgent = path === "#/agent";
-  if (isAgent || filters.hidden) {
-    draw = null;
-    redraw();
+  const { isAgent, address } = readAddress();
+  const subject = JSON.stringify([isAgent, address.id, address.session]);
+  const isAnother = subject !== view.subject;
+  const hash = location.hash || "#/";
+  if (shown) scrolls.set(view.hash, scrollY);
+  view = { hash, subject, load: isAgent ? agentPage(address) : fleetPage(address) };
+  if (isAnother) {
+    view.scroll = scrolls.get(hash) ?? 0;
+    shown = null;
   }
+  if (!isAgent) rememberFleet();
   filters.hidden = isAgent;
-  for (const field of filters.elements) field.value = address[field.name] ?? "";
   document.title = `${isAgent ? address.id : "Fleet"} · rotwatch`;
-  load = isAgent ? agentPage(address) : fleetPage(address);
+  redraw(update);
   refresh();
+  return isAnother;
 }
 
-function applyFilters() {
-  if (filters.hidden || !filters.checkValidity()) return;
-  history.replaceState(null, "", fleetLink(Object.fromEntries([...new FormData(filters)].filter(([, value]) => value))));
-  navigate();
-}
-
-filters.addEventListener("input", () => {
-  clearTimeout(typing);
-  typing = setTimeout(applyFilters, TYPING_MS);
-});
 login.addEventListener("submit", (event) => {
   event.preventDefault();
   setToken(login.token.value);
@@ -114,17 +116,14 @@ pause.addEventListener("click", () => {
   show(pause, paused ? "Resume updates" : "Pause updates");
   if (!paused) refresh();
 });
-addEventListener("keydown", (event) => {
-  if (event.key === "/" && !filters.hidden && !event.target.matches("input")) {
-    event.preventDefault();
-    filters.search.focus();
-  }
-});
+page.addEventListener("click", ({ target }) => target.closest(".pager a")?.closest("section").scrollIntoView());
 addEventListener("hashchange", () => {
-  navigate();
-  main.focus({ preventScroll: true });
-  scrollTo(0, 0);
+  fillFilters(readAddress().address);
+  if (navigate()) main.focus({ preventScroll: true });
 });
-addEventListener("resize", redraw);
+addEventListener("resize", () => redraw(update));
+history.scrollRestoration = "manual";
+watchFilters(navigate);
+fillFilters(readAddress().address);
 navigate();
 refreshService();

@@ -1,31 +1,72 @@
 // Words, figures and small pieces that both pages use.
 
-import { queryString } from "./api.js";
 import { h } from "./dom.js";
 
 export const STATUSES = ["critical", "degraded", "warning", "healthy"];
+export const statusOf = (score) => STATUSES[[40, 60, 80].filter((bound) => score > bound).length];
 
-export const number = (value) => value.toLocaleString("en");
-export const brief = (value) => value.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
+export const number = new Intl.NumberFormat("en").format;
+export const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 export const percent = (share) => `${Math.round(share * 100)}%`;
-export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
 export const words = (name) => name.replaceAll("_", " ");
 export const sentence = (name) => words(name).replace(/^./, (letter) => letter.toUpperCase());
 
-export function ago(time) {
-  const seconds = Math.max(0, (Date.now() - Date.parse(time)) / 1000);
+const currency = new Intl.NumberFormat("en", { style: "currency", currency: "USD" }).format;
+export const dollars = (usd) => (usd > 0 && usd < 0.005 ? "<$0.01" : currency(usd));
+
+/** Of a session or a group. A call with no price is never taken to be free. */
+export const spend = ({ cost_usd, unpriced_calls }) =>
+  cost_usd == null ? "unknown" : `${unpriced_calls > 0 ? "over " : ""}${currency(cost_usd)}`;
+
+const dateFormat = (options) => new Intl.DateTimeFormat([], { hourCycle: "h23", ...options });
+const MOMENT = dateFormat({ dateStyle: "medium", timeStyle: "medium" });
+const THIS_YEAR = dateFormat({ month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+const OTHER_YEAR = dateFormat({ dateStyle: "medium", timeStyle: "short" });
+export const moment = (time) => MOMENT.format(new Date(time));
+
+export function duration(seconds) {
   const [size, unit] = [[86_400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [1, "s"];
-  const title = new Date(time).toLocaleString();
-  return h("time", { datetime: time, title }, `${Math.floor(seconds / size)} ${unit} ago`);
+  return `${Math.floor(Math.max(0, seconds) / size)} ${unit}`;
 }
 
-export const fleetLink = (parameters) => `#/?${queryString(parameters)}`;
-export const agentLink = (id, session) => `#/agent?${queryString({ id, session })}`;
-export const sessionLink = (row) => agentLink(row.agent_id, row.session_id ?? "");
+/** An age within the last day, and a date before that. */
+export function when(time) {
+  const [then, now] = [new Date(time), new Date()];
+  const seconds = (now - then) / 1000;
+  const dates = then.getFullYear() === now.getFullYear() ? THIS_YEAR : OTHER_YEAR;
+  const text = seconds < 86_400 ? `${duration(seconds)} ago` : dates.format(then);
+  return h("time", { datetime: time, title: moment(time) }, text);
+}
+
+const LIMIT_SOURCES = {
+  reserved_output: "the window less the output that it reserves",
+  harness: "where its harness compacts",
+  compaction: "where it has compacted",
+  refusal: "where it was refused",
+  truncation: "where its prompt was cut",
+};
+const SEEN_LIMITS = ["compaction", "refusal", "truncation"];
+
+/** The size that an agent really meets, from a report's `model` or a session's row. It follows `LimitSource`. */
+export function limitOf({ context_window, window_source, limit_tokens, limit_source }) {
+  const isGuess = window_source === "assumed" && !SEEN_LIMITS.includes(limit_source);
+  const source = limit_source ? (LIMIT_SOURCES[limit_source] ?? words(limit_source)) : "the model's window";
+  return { tokens: limit_tokens ?? context_window, isGuess, source };
+}
 
 export const badge = (word) => h("span", { class: `badge ${word}` }, word);
 export const card = (title, ...body) => h("section.card", { "aria-label": title }, h("h2", title), ...body);
 export const note = (...text) => h("p.note", ...text);
+
+/** Links of which one is in force. `options` are pairs of a value and its name. */
+export const choices = (title, options, chosen, linkTo) =>
+  h(
+    "nav.choices",
+    { "aria-label": title },
+    h("span", title),
+    options.map(([value, name]) => h("a", { href: linkTo(value), "aria-current": value === chosen && "true" }, name)),
+  );
 
 export const meter = (share, tone = "plain") =>
   h(
@@ -33,48 +74,4 @@ export const meter = (share, tone = "plain") =>
     { "aria-hidden": true },
     h("rect.track", { width: "100%", height: "100%" }),
     h("rect", { class: tone, width: percent(Math.min(1, share)), height: "100%" }),
-  );
-
-/** Rows of /v1/agents. `name` gives each one's link text. */
-export function agentTable(agents, name = (agent) => agent.agent_id) {
-  const row = (agent) => {
-    const full = agent.tokens / agent.context_window;
-    const kind = [agent.agent_name, agent.model, agent.closed && "ended"].filter(Boolean).join(" · ");
-    return h(
-      "tr",
-      h("td.who", h("a", { href: sessionLink(agent) }, name(agent)), h("small", kind)),
-      h("td.score", h("b", agent.health_score.toFixed(1)), badge(agent.status)),
-      h("td.wide", meter(full), h("small", `${brief(agent.tokens)} of ${brief(agent.context_window)}`)),
-      h(
-        "td",
-        agent.action ? sentence(agent.action) : h("span.note", "None"),
-        agent.status !== "healthy" && agent.limiting_signal && h("small", words(agent.limiting_signal)),
-      ),
-      h("td.wide.note", ago(agent.recorded_at)),
-    );
-  };
-  const head = h(
-    "tr",
-    h("th", "Agent"),
-    h("th.score", "Health"),
-    h("th.wide", "Context"),
-    h("th", "Advice"),
-    h("th.wide.seen", "Seen"),
-  );
-  return h("table.agents", h("thead", head), h("tbody", agents.map(row)));
-}
-
-/** Rows of /v1/triggers. */
-export const triggerList = (triggers) =>
-  h(
-    "ul.triggers",
-    triggers.map((trigger) =>
-      h(
-        "li",
-        h("div.spread", h("span", badge(trigger.priority), " ", h("b", sentence(trigger.action))), ago(trigger.recorded_at)),
-        h("a", { href: sessionLink(trigger) }, trigger.agent_id),
-        h("span.note", ` · ${words(trigger.signal)}`, trigger.mode === "observe" && " · observed only"),
-        h("small", trigger.reason),
-      ),
-    ),
   );
