@@ -188,5 +188,6 @@ impl Engine {
                 session.store(&mut records);
             });
         }
+        self.fleet_metrics.seal();
     }
 }

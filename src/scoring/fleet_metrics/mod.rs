@@ -46,9 +46,16 @@ struct Row {
     sessions: usize,
     live: ByStatus,
     published: ByStatus,
-    new_triggers: BySignal,
-    new_spend: Spend,
+    /// None if nothing has been reported since the last seal.
+    new: Option<Counts>,
+    sealed: Counts,
     heard_at: Option<Timestamp>,
+}
+
+#[derive(Default)]
+struct Counts {
+    triggers: BySignal,
+    spend: Spend,
 }
 
 impl FleetMetrics {
@@ -74,8 +81,9 @@ impl FleetMetrics {
         }
         self.count(SessionStatus { slot: status_for_metrics.slot, ..status_for_metrics });
         if let Some(row) = self.row(*status_for_metrics.slot) {
-            report.triggers().for_each(|advice| row.new_triggers[advice.signal as usize] += 1);
-            row.new_spend.count(report);
+            let new = row.new.get_or_insert_default();
+            report.triggers().for_each(|advice| new.triggers[advice.signal as usize] += 1);
+            new.spend.count(report);
         }
     }
 
@@ -86,7 +94,16 @@ impl FleetMetrics {
         }
     }
 
-    /// Call it when all that was counted has been committed.
+    /// Marks the end of a batch. A counter can't fall, so what comes later waits for a commit of its own.
+    pub fn seal(&mut self) {
+        for Row { new, sealed, .. } in self.rows.iter_mut().flatten() {
+            let Some(new) = new.take() else { continue };
+            sealed.triggers.iter_mut().zip(new.triggers).for_each(|(count, more)| *count += more);
+            sealed.spend += new.spend;
+        }
+    }
+
+    /// Call it when all that was sealed has been committed.
     pub fn publish(&mut self) {
         for (held, source) in self.rows.iter_mut().zip(self.label_sets.lock().iter_mut()) {
             let Some(row) = held else { continue };
@@ -94,12 +111,12 @@ impl FleetMetrics {
                 *total = *total + now - before;
             }
             row.published = row.live;
-            for (total, new) in source.triggers.iter_mut().zip(std::mem::take(&mut row.new_triggers)) {
+            for (total, new) in source.triggers.iter_mut().zip(std::mem::take(&mut row.sealed.triggers)) {
                 *total += new;
             }
-            source.spend += row.new_spend.take_rises();
+            source.spend += row.sealed.spend.take_rises();
             source.heard_at = source.heard_at.max(row.heard_at);
-            if row.sessions == 0 {
+            if row.sessions == 0 && row.new.is_none() {
                 source.holders -= 1;
                 *held = None;
             }

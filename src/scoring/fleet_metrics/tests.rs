@@ -159,3 +159,16 @@ fn spend_never_falls_and_a_correction_is_set_against_later_calls() {
     let _run = commit(run);
     assert_eq!((spent(), sources.heard()[0].spend.calls), (0.55, 2));
 }
+
+#[test]
+fn what_is_scored_during_a_commit_is_counted_with_the_next() {
+    let (run, sources) = under("");
+    let calls = || sources.heard().iter().map(|source| source.spend.calls).sum::<u64>();
+    let mut run = run.then([call(1000)]);
+    run.engine.take_changes();
+    let mut run = run.then([call(2000)]);
+    run.engine.fleet_metrics.publish();
+    assert_eq!(calls(), 1);
+    let _run = commit(run);
+    assert_eq!(calls(), 2);
+}
