@@ -114,6 +114,9 @@ pub struct LlmCall {
     /// The limit that a refusal names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit_tokens: Option<Tokens>,
+    /// Whether the sender says that it doesn't carry the conversation, and so counts only in the totals.
+    #[serde(skip_serializing_if = "is_default")]
+    pub side_call: bool,
 }
 
 /// In Avro, `error` is a union of three types, which an `Option` isn't allowed to fill.
@@ -137,7 +140,7 @@ impl LlmCall {
     }
 
     pub fn gives_size(&self) -> bool {
-        self.error.is_none() && self.usage.input_tokens > Tokens::ZERO
+        self.error.is_none() && !self.side_call && self.usage.input_tokens > Tokens::ZERO
     }
 
     pub fn overflowed(&self) -> bool {

@@ -90,6 +90,17 @@ fn a_healthy_compacted_or_observed_session_hears_nothing() {
 }
 
 #[test]
+fn cost_advice_is_heard_only_under_a_policy_that_asks_for_it() {
+    let mut replies = Vec::from_iter((1..=20).map(|id| reply(id, 20_000 + id * 5000)));
+    replies[19]["message"]["stop_reason"] = "end_turn".into();
+    let session = Session::of(&replies);
+    session.append("thrifty.toml", "[[policy]]\nname = 'all'\ncost_advice = true");
+    let hook = |arguments: &[&str]| session.hook_at("UserPromptSubmit", None, arguments);
+    assert_eq!(hook(&[]), None);
+    assert_contains(advice(&hook(&["--config", "thrifty.toml"]).unwrap()), "that saves about $");
+}
+
+#[test]
 fn parallel_tool_calls_bring_the_advice_once() {
     let session = Session::of(&[reply(1, 199_000)]);
     let told = std::thread::scope(|scope| {

@@ -53,6 +53,12 @@ fn assert_carried_on(report: &Value) {
     assert_eq!((&report["labels"]["team"], &report["task_id"]), (&json!("search"), &json!("t1")));
     assert_eq!(report["model"]["name"], "claude-opus-4-20250514");
     assert_eq!((&report["window"]["llm_calls"], &report["window"]["tool_calls"]), (&json!(2), &json!(1)));
+    // The stored call's price was never kept, so only the new one's is known.
+    let cost = &report["cost"];
+    assert_eq!(
+        json!([cost["session_usd"], cost["priced_usd"], cost["unpriced_calls"]]),
+        json!([null, 0.24, 1])
+    );
     // Documents of 12,000 tokens, with their share of what the new call counted.
     let documents = report["context"]["tokens_by_kind"]["document"].as_u64().unwrap();
     assert!((12_000..12_500).contains(&documents), "{documents}");

@@ -42,7 +42,7 @@ fields! {
     model call_id input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
     context_window usage error max_output_tokens cache_write_1h_tokens finish_reason cost_usd limit_tokens
     context_tokens server_tool_calls argument_tokens instructions forced
-    files_read files_written waiting follows_up
+    files_read files_written waiting follows_up side_call
     tool arguments arguments_hash result result_hash outcome_hash result_tokens
     chunk_id tokens text text_hash sketch kind relevance task_id stage_id gated modified_at
     importance source version derived_from
@@ -182,7 +182,8 @@ impl<'a> Fields<'a> {
             self.error().text().filter(|_| self.has_error()).map(|words| failure::failed_call(&words));
         let LlmCall { error, limit_tokens: named_limit, .. } = failure.unwrap_or_default();
         let stated = self.input_tokens().tokens()?;
-        let given = match &*self.usage().value.json() {
+        let object = self.usage().value.json();
+        let given = match &*object {
             Value::Null => None,
             // The counts win, so an odd usage object beside them does no harm.
             object if stated.is_some() || error.is_some() => usage::read(object).ok(),
@@ -218,7 +219,8 @@ impl<'a> Fields<'a> {
             error,
             max_output_tokens: self.max_output_tokens().limit()?,
             finish_reason: self.finish_reason().value.as_str().and_then(FinishReason::from_provider),
-            cost_usd: self.cost_usd().dollars()?,
+            cost_usd: self.cost_usd().dollars()?.or_else(|| usage::cost(&object)),
+            side_call: self.side_call().flag()?,
             limit_tokens: self.limit_tokens().limit()?.or(named_limit),
         })
     }

@@ -127,6 +127,12 @@ pub fn read(usage: &Value) -> Result<Usage, BadRecord> {
     Ok(Usage { reasoning_tokens: totals.reasoning_tokens.max(last.reasoning_tokens), ..last })
 }
 
+/// What OpenRouter charged. With the caller's own provider key that is only its fee.
+pub fn cost(usage: &Value) -> Option<f64> {
+    let is_whole = |dollars: &f64| *dollars > 0.0 && *dollars <= 1e6 && usage["is_byok"] != true;
+    usage["cost"].as_f64().filter(is_whole)
+}
+
 fn counts(usage: &Value) -> Result<Usage, BadRecord> {
     let usage = ["usageMetadata", "usage_metadata"].iter().find_map(|key| usage.get(key)).unwrap_or(usage);
 

@@ -184,8 +184,12 @@ fn atif_calls_of_one_size_are_two_if_anything_came_between() {
 fn an_atif_step_that_adds_up_calls_is_not_one_huge_context() {
     let mut sum = step(90_000);
     sum["llm_call_count"] = 3.into();
-    let found = outline(&trajectory(json!([sum])).to_string());
-    assert!(found[0].contains("mean size") && found[1] == "call 30000", "{found:?}");
+    sum["metrics"]["cost_usd"] = 0.25.into();
+    let text = trajectory(json!([sum])).to_string();
+    assert!(outline(&text)[0].contains("mean size"));
+    let Body::LlmCall(call) = &events(&text)[0].body else { panic!("it is no call") };
+    assert_eq!(call.usage.stated_size().map(|size| size.0), Some(30_000));
+    assert_eq!((call.usage.input_tokens.0, call.cost_usd), (90_000, Some(0.25)));
 }
 
 #[test]

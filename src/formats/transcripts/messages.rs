@@ -180,7 +180,8 @@ impl Messages {
             }
             usage => {
                 self.has_usage = true;
-                out.emit(Body::LlmCall(LlmCall { usage: codec::usage::read(usage)?, ..call }));
+                let (usage, cost_usd) = (codec::usage::read(usage)?, codec::usage::cost(usage));
+                out.emit(Body::LlmCall(LlmCall { usage, cost_usd, ..call }));
             }
         }
         self.estimate += arguments;

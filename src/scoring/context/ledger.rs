@@ -99,7 +99,7 @@ impl Ledger {
 
     /// A copy only corrects the totals. Returns None if the call is new.
     pub(super) fn record(&mut self, call: &LlmCall) -> Option<Revision> {
-        if call.error.is_none() {
+        if call.gives_size() {
             self.peak = self.peak.max(call.usage.stated_size().unwrap_or_default());
         }
         let (counts, original) = (counts(call), self.original(call));

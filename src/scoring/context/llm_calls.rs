@@ -113,6 +113,10 @@ impl Context {
         let Activity { size, side_calls, .. } = &mut self.activity;
         let (tokens, is_another) =
             (call.usage.input_tokens, self.identity.model.is_another(call.model.as_deref()));
+        // A call that gives only its cost says nothing of the context.
+        if call.side_call || (call.error.is_none() && call.usage == Usage::default()) {
+            return true;
+        }
         if !call.gives_size() {
             // A prompt that was past a limit which the context is well within was some other prompt.
             let is_within = |limit: Tokens| size.projected() < limit.times(WELL_WITHIN);

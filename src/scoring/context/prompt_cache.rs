@@ -15,9 +15,9 @@ pub struct PromptCache {
     /// What the latest call left there, and when.
     tokens: Tokens,
     at: Timestamp,
-    /// What this model's calls have shown. Some providers cache only what they count as written, and
-    /// others cache every prompt and count only reads.
-    counts_reads: bool,
+    /// What this model's calls have shown. Some providers cache only what they count as written. Others count
+    /// only reads, and reads that grow with the conversation show that whole prompts are cached.
+    reads_grow: bool,
     counts_writes: bool,
     /// Whether most of the latest write is kept for an hour.
     hourly: bool,
@@ -51,13 +51,13 @@ impl PromptCache {
         if self.model_changed {
             *self = Self::default();
         }
-        self.counts_reads |= usage.cache_read_tokens > Tokens::ZERO;
+        self.reads_grow |= self.tokens > Tokens::ZERO && usage.cache_read_tokens > self.tokens;
         if usage.cache_write_tokens > Tokens::ZERO {
             self.counts_writes = true;
             self.hourly = usage.cache_write_1h_tokens.times(2.0) > usage.cache_write_tokens;
         }
         let counted = (usage.cache_read_tokens + usage.cache_write_tokens).min(size);
-        self.tokens = if self.counts_reads && !self.counts_writes { size } else { counted };
+        self.tokens = if self.reads_grow && !self.counts_writes { size } else { counted };
         self.at = at;
         (lost >= rules.least_miss_tokens).then_some(Miss { cause, tokens: lost })
     }

@@ -7,8 +7,9 @@ use super::{Convention, Entry, Harness, Operation, dollars, session, tokens_in};
 pub const CONVENTION: Convention =
     Convention { knows, read, ids: |entry| session(entry, &["session.id"]), is_agent: |_| false };
 
+const SOURCE: &[&str] = &["query_source", "query_source_safe"];
 const PREFIX: &str = "claude_code.";
-/// These send a copy of a conversation once. As agents they would draw its advice a second time.
+/// These send a copy of a conversation once. They are paid for, but as agents they would draw its advice again.
 const FORKS: &[&str] = &[
     "compact",
     "prompt_suggestion",
@@ -40,7 +41,7 @@ fn read(entry: &Entry) -> Option<Operation> {
         ("compaction", true) if !failed => compaction(entry),
         _ => return None,
     };
-    Some(operation.of(harness(entry)?))
+    (operation.fields["side_call"] == true || !is_fork(entry)).then(|| operation.of(harness(entry)))
 }
 
 fn call(entry: &Entry, failed: bool) -> Option<Operation> {
@@ -49,6 +50,7 @@ fn call(entry: &Entry, failed: bool) -> Option<Operation> {
         "call_id": entry.get(&["request_id"]),
         "context_window": entry.get(&["context_window_size"]),
         "cost_usd": dollars(entry, &["cost_usd"]),
+        "side_call": is_fork(entry),
         "finish_reason": entry.get(&["stop_reason"]),
         "labels": {"harness_version": entry.get(&["app.version", "service.version"])},
         "usage": {
@@ -79,10 +81,14 @@ fn tool(entry: &Entry, failed: bool) -> Operation {
     Operation::tool(entry, fields)
 }
 
-fn harness(entry: &Entry) -> Option<Harness> {
-    let source = entry.text(&["query_source", "query_source_safe"]);
+fn is_fork(entry: &Entry) -> bool {
+    entry.text(SOURCE).is_some_and(|source| FORKS.contains(&source.as_str()))
+}
+
+fn harness(entry: &Entry) -> Harness {
+    let source = entry.text(SOURCE);
     let sub_agent = match source.as_deref() {
-        Some(fork) if FORKS.contains(&fork) => return None,
+        Some(fork) if FORKS.contains(&fork) => None,
         None if entry.is("llm_request.context", "standalone") => Some("standalone".into()),
         None | Some("main" | "sdk") => None,
         Some(main) if main.starts_with("repl_main_thread") => None,
@@ -91,5 +97,5 @@ fn harness(entry: &Entry) -> Option<Harness> {
     // A tool's own call to a model carries the id of the agent that ran the tool, but isn't its context.
     let is_aside = sub_agent.as_ref().is_some_and(|source| source.starts_with("web_"));
     let sub_agent = entry.text(&["agent_id"]).filter(|_| !is_aside).or(sub_agent);
-    Some(Harness { name: "claude-code", sub_agent, spawned_by: entry.text(&["parent_agent_id"]) })
+    Harness { name: "claude-code", sub_agent, spawned_by: entry.text(&["parent_agent_id"]) }
 }

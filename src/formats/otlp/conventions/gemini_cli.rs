@@ -25,14 +25,19 @@ fn read(entry: &Entry) -> Option<Operation> {
         }
         _ => return None,
     };
-    // Routing, summaries and loop checks have prompts of their own, which never grow.
-    let is_aside = entry.text(&["role"]).is_some_and(|role| role.starts_with("utility"));
-    (!is_aside).then(|| operation.of(Harness { name: NAME, sub_agent: sub_agent(entry), spawned_by: None }))
+    let sub_agent = sub_agent(entry).filter(|_| !is_utility(entry));
+    Some(operation.of(Harness { name: NAME, sub_agent, spawned_by: None }))
+}
+
+/// Routing, summaries and loop checks have prompts of their own, which never grow.
+fn is_utility(entry: &Entry) -> bool {
+    entry.text(&["role"]).is_some_and(|role| role.starts_with("utility"))
 }
 
 fn call(entry: &Entry) -> Option<Operation> {
     let fields = json!({
         "model": entry.get(&["model", "model_name"]),
+        "side_call": is_utility(entry),
         "usage": {
             "prompt_tokens": entry.get(&["input_token_count"]),
             "cache_read_tokens": entry.get(&["cached_content_token_count"]),

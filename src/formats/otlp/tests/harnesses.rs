@@ -40,9 +40,13 @@ fn claude_code_is_split_by_who_asked() {
             "s/agent:builtin:Explore: 1000",
             "s/a7: 1000",
             "s: context_overflow",
+            "s: 1000",
+            "s: 1000",
             "s: down to 300"
         ]
     );
+    let found = events(&logs(json!({"session.id": "s"}), &records));
+    assert_eq!(Vec::from_iter((0..found.len()).filter(|n| found[*n]["side_call"] == true)), [5, 6]);
     let attributes = json!({"session.id": "s", "gen_ai.conversation.id": "a7", "agent_id": "a7", "input_tokens": 2, "cache_creation_tokens": 98});
     let sub_agent = with(span(1, 0, [0, 1], attributes), json!({"name": "claude_code.llm_request"}));
     let request = traces(&[sub_agent]);
@@ -97,7 +101,11 @@ fn gemini_cli_keeps_sub_agents_and_utilities_out_of_the_main_context() {
         ("gemini_cli.chat_compression", json!({"tokens_before": 1000, "tokens_after": 300})),
     ];
     let mut request = logs(json!({"session.id": "s"}), &records);
-    assert_eq!(story(&request), ["s: 1000", "s/a7: 1000", "s/a7: ls 10", "s: ask 0!", "s: down to 300"]);
+    assert_eq!(events(&request)[1]["side_call"], true);
+    assert_eq!(
+        story(&request),
+        ["s: 1000", "s: 1000", "s/a7: 1000", "s/a7: ls 10", "s: ask 0!", "s: down to 300"]
+    );
     assert_eq!(events(&request)[0]["output_tokens"], 50);
 
     request = logs(

@@ -78,6 +78,28 @@ fn a_side_call_is_billed_to_its_own_model_and_misses_no_cache() {
 }
 
 #[test]
+fn a_call_that_is_marked_as_on_the_side_or_gives_only_a_cost_is_billed_and_changes_nothing_else() {
+    let fork = on("claude-haiku-4-5", call(199_000)).with(json!({"side_call": true}));
+    let fee = on("claude-haiku-4-5", call(0)).with(json!({"cost_usd": 0.001}));
+    let run = Run::of([call(100_000), fork, fee]);
+    let report = run.last();
+    assert_eq!((report.cost.session_usd, run.triggers().len()), (Some(0.5), 0));
+    assert_eq!(
+        (report.context.tokens, report.model.name.as_deref()),
+        (Tokens(100_000), Some("claude-sonnet-4"))
+    );
+}
+
+#[test]
+fn a_gateway_s_own_charge_is_the_cost_unless_it_is_only_a_fee() {
+    let costs = [false, true].map(|is_byok| {
+        let usage = json!({"prompt_tokens": 1000, "cost": 0.25, "is_byok": is_byok});
+        Run::of([call(1000).with(json!({"usage": usage}))]).last().cost.call_usd
+    });
+    assert_eq!(costs, [Some(0.25), Some(0.003)]);
+}
+
+#[test]
 fn a_refused_call_costs_nothing() {
     let run = Run::of([on("ours", call(250_000)).with(json!({"error": "context_overflow"}))]);
     assert_eq!((run.last().cost.session_usd, charges(&run)[0].input_tokens), (Some(0.0), Tokens::ZERO));
@@ -123,8 +145,8 @@ fn a_cache_that_is_kept_for_an_hour_does_not_go_idle_sooner() {
 #[test]
 fn a_provider_that_counts_only_reads_can_miss() {
     let read = |size, read: u64| on("gpt-5", call(size)).with(json!({"cache_read_tokens": read}));
-    let run = Run::of([read(40_000, 0), read(50_000, 39_936)]).wait(3600).then([read(51_000, 0)]);
-    assert_eq!(misses(&run), [CacheMiss::Idle]);
+    let run = Run::of([read(40_000, 0), read(50_000, 39_936), read(60_000, 49_920), read(61_000, 49_920)]);
+    assert_eq!(misses(&run.wait(3600).then([read(62_000, 0)])), [CacheMiss::PrefixChanged, CacheMiss::Idle]);
 }
 
 #[test]
@@ -134,6 +156,7 @@ fn what_was_never_cached_is_not_missed() {
     };
     for events in [
         vec![call(50_000), call(60_000)],
+        [50_000, 60_000, 70_000].map(|size| call(size).with(json!({"cache_read_tokens": 9000}))).into(),
         vec![only_the_system_prompt(50_000, 0), only_the_system_prompt(60_000, 9000)],
         vec![cached(0, 150_000), event("compacted"), cached(0, 30_000)],
         vec![cached(0, 150_000), cached(0, 30_000)],
