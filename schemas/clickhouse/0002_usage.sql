@@ -13,7 +13,6 @@ CREATE TABLE IF NOT EXISTS usage_log (
     run String CODEC(ZSTD),
     sequence UInt32 CODEC(Delta, ZSTD),
     charge_number UInt16 CODEC(ZSTD),
-    generation UInt32 CODEC(ZSTD),
     agent_name LowCardinality(String),
     parent_agent_id String CODEC(ZSTD),
     labels Map(LowCardinality(String), String) CODEC(ZSTD),
@@ -32,7 +31,6 @@ CREATE TABLE IF NOT EXISTS usage_log (
     peak_tokens UInt64 CODEC(ZSTD),
     lowest_score Float64 CODEC(ZSTD),
     limiting_signal LowCardinality(String),
-    advised_saving_usd Float64 CODEC(ZSTD),
     compactions UInt8,
     overflows UInt8,
     closed Bool,
@@ -54,7 +52,7 @@ SELECT
     toDateTime64(toStartOfHour(event_at), 3, 'UTC') AS timestamp,
     event_at, agent_id, session_id,
     splitByChar('-', report_id)[1] AS run,
-    sequence, charge_number, generation, agent_name, parent_agent_id, labels,
+    sequence, charge_number, agent_name, parent_agent_id, labels,
     ifNull(JSONExtract(charge, 'model', 'Nullable(String)'), session_model) AS model,
     policy, mode,
     JSONExtractString(charge, 'cache_miss') AS cache_miss,
@@ -69,7 +67,6 @@ SELECT
     tokens AS peak_tokens,
     health_score AS lowest_score,
     limiting_signal,
-    arrayMax(arrayMap(advice -> JSONExtractFloat(advice, 'estimated_saving_usd'), advices)) AS advised_saving_usd,
     charge_number = length(charges) AND compacted AS compactions,
     charge_number = length(charges) AND error = 'context_overflow' AS overflows,
     closed, outcome,
@@ -80,12 +77,11 @@ SELECT
     window_by_tool
 FROM (
     SELECT
-        recorded_at, timestamp AS event_at, report_id, agent_id, session_id, sequence, generation, agent_name,
+        recorded_at, timestamp AS event_at, report_id, agent_id, session_id, sequence, agent_name,
         parent_agent_id, labels, model AS session_model, policy, mode, tokens, health_score, limiting_signal,
         compacted, closed,
         JSONExtractString(report, 'error') AS error,
         if(closed, JSONExtractString(report, 'session', 'outcome'), '') AS outcome,
-        JSONExtractArrayRaw(report, 'recommendations') AS advices,
         JSONExtractRaw(report, 'context', 'tokens_by_kind') AS kinds,
         JSONExtract(report, 'window', 'tokens_by_tool', 'Map(String, UInt64)') AS window_by_tool,
         JSONExtractRaw(report, 'cost') AS cost,
@@ -101,11 +97,11 @@ ARRAY JOIN charges AS charge, arrayEnumerate(charges) AS charge_number;
 CREATE OR REPLACE VIEW usage AS
 SELECT
     recorded_at, timestamp, toDate(timestamp) AS day, event_at AS first_at, event_at AS last_at,
-    agent_id, session_id, run, generation, agent_name, parent_agent_id, labels, model, policy, mode,
+    agent_id, session_id, run, agent_name, parent_agent_id, labels, model, policy, mode,
     llm_calls, unpriced_calls, cost_usd,
     cache_miss, if(cache_miss = '', 0, llm_calls) AS cache_misses, cache_miss_usd,
     input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, peak_tokens,
-    lowest_score, event_at AS lowest_at, limiting_signal, advised_saving_usd, compactions, overflows
+    lowest_score, event_at AS lowest_at, limiting_signal, compactions, overflows
 FROM usage_log FINAL;
 
 CREATE OR REPLACE VIEW usage_by_kind AS

@@ -10,7 +10,6 @@ CREATE TABLE usage_log (
     session_id TEXT NOT NULL,
     -- A session's id can be used again after its end. This tells the uses apart.
     run TEXT NOT NULL,
-    generation INTEGER NOT NULL,
     agent_name TEXT NOT NULL,
     labels TEXT NOT NULL,
     model TEXT NOT NULL,
@@ -35,12 +34,11 @@ CREATE TABLE usage_log (
     lowest_score REAL NOT NULL,
     lowest_at INTEGER NOT NULL,
     limiting_signal TEXT NOT NULL,
-    advised_saving_usd REAL NOT NULL,
     compactions INTEGER NOT NULL,
     overflows INTEGER NOT NULL,
     closed INTEGER NOT NULL,
     outcome TEXT NOT NULL,
-    UNIQUE (timestamp, agent_id, session_id, run, generation, agent_name, labels, model, policy, mode, cache_miss)
+    UNIQUE (timestamp, agent_id, session_id, run, agent_name, labels, model, policy, mode, cache_miss)
 ) STRICT;
 CREATE INDEX usage_log_by_arrival ON usage_log (recorded_at);
 
@@ -66,7 +64,6 @@ CREATE VIEW charges AS
 SELECT
     position, recorded_at, timestamp AS event_at, timestamp - timestamp % 3600000 AS hour, agent_id, session_id,
     substr(report_id, 1, instr(report_id, '-') - 1) AS run,
-    report ->> '$.context.generation' AS generation,
     ifnull(report ->> 'agent_name', '') AS agent_name,
     report -> 'labels' AS labels,
     coalesce(charge.value ->> 'model', report ->> '$.model.name', '') AS model,
@@ -85,7 +82,7 @@ END) AS charge;
 -- SQLite has no procedures, so inserting a row into that view is how it is counted.
 CREATE TRIGGER count_charge INSTEAD OF INSERT ON charges BEGIN
     INSERT INTO usage_log VALUES (
-        NULL, new.hour, new.agent_id, new.session_id, new.run, new.generation, new.agent_name, new.labels,
+        NULL, new.hour, new.agent_id, new.session_id, new.run, new.agent_name, new.labels,
         new.model, new.policy, new.mode, new.cache_miss,
         ifnull(new.report ->> 'parent_agent_id', ''),
         new.recorded_at,
@@ -104,7 +101,6 @@ CREATE TRIGGER count_charge INSTEAD OF INSERT ON charges BEGIN
         new.report ->> 'health_score',
         new.event_at,
         ifnull(new.report ->> 'limiting_signal', ''),
-        (SELECT ifnull(max(value ->> 'estimated_saving_usd'), 0) FROM json_each(new.report, '$.recommendations')),
         new.is_last AND new.compacted,
         new.is_last AND new.report ->> 'error' IS 'context_overflow',
         new.closed,
@@ -127,7 +123,6 @@ CREATE TRIGGER count_charge INSTEAD OF INSERT ON charges BEGIN
         lowest_score = min(lowest_score, excluded.lowest_score),
         lowest_at = iif(excluded.lowest_score < lowest_score, excluded.lowest_at, lowest_at),
         limiting_signal = iif(excluded.lowest_score < lowest_score, excluded.limiting_signal, limiting_signal),
-        advised_saving_usd = max(advised_saving_usd, excluded.advised_saving_usd),
         compactions = compactions + excluded.compactions,
         overflows = overflows + excluded.overflows,
         closed = excluded.closed,
@@ -146,8 +141,8 @@ CREATE TRIGGER count_charge INSTEAD OF INSERT ON charges BEGIN
         SELECT 0, key, value, NULL, 0 FROM json_each(new.report, '$.context.tokens_by_kind')
         WHERE new.charge ->> 'calls' AND new.charge ->> 'input_tokens' >= new.report ->> '$.context.tokens'
     ) AS part, usage_log
-    WHERE (timestamp, agent_id, session_id, run, generation, agent_name, labels, model, policy, mode, cache_miss) = (
-        new.hour, new.agent_id, new.session_id, new.run, new.generation, new.agent_name, new.labels, new.model,
+    WHERE (timestamp, agent_id, session_id, run, agent_name, labels, model, policy, mode, cache_miss) = (
+        new.hour, new.agent_id, new.session_id, new.run, new.agent_name, new.labels, new.model,
         new.policy, new.mode, new.cache_miss
     )
     ON CONFLICT DO UPDATE SET
@@ -172,11 +167,11 @@ END;
 CREATE VIEW usage AS
 SELECT
     recorded_at, timestamp, date(timestamp / 1000, 'unixepoch') AS day, first_at, last_at,
-    agent_id, session_id, run, generation, agent_name, parent_agent_id, labels, model, policy, mode,
+    agent_id, session_id, run, agent_name, parent_agent_id, labels, model, policy, mode,
     llm_calls, unpriced_calls, cost_usd,
     cache_miss, iif(cache_miss = '', 0, llm_calls) AS cache_misses, cache_miss_usd,
     input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, peak_tokens,
-    lowest_score, lowest_at, limiting_signal, advised_saving_usd, compactions, overflows
+    lowest_score, lowest_at, limiting_signal, compactions, overflows
 FROM usage_log;
 
 CREATE VIEW usage_by_kind AS

@@ -5,6 +5,7 @@ mod compare;
 mod completions;
 mod config;
 mod dead_letters;
+mod deduplicator;
 mod demo;
 mod doctor;
 mod grow;
@@ -14,6 +15,7 @@ mod mcp;
 mod offline;
 mod plan;
 mod replay;
+mod report;
 mod schema;
 mod send;
 mod serve;
@@ -24,7 +26,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::config::{Config, Layers};
@@ -39,15 +41,16 @@ struct Cli {
     /// A TOML file of settings. ROTWATCH_* variables and flags override it
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// For people, or one JSON object on each line
-    #[arg(long, global = true, default_value = "text")]
-    format: Format,
+    /// For people, one JSON object on each line, or (from `report`) CSV
+    #[arg(long = "format", value_name = "FORMAT", global = true, default_value = "text")]
+    output: Output,
 }
 
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
     Demo(demo::Demo),
+    Report(report::Report),
     Replay(replay::Replay),
     Plan(plan::Plan),
     Baseline(baseline::Baseline),
@@ -64,6 +67,14 @@ enum Command {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+    Csv,
+}
+
+/// The outputs that every command has.
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Format {
     Text,
     Json,
@@ -97,7 +108,10 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn dispatch(Cli { command, config, format }: Cli) -> Result<()> {
+fn dispatch(Cli { command, config, output }: Cli) -> Result<()> {
+    let has_csv = matches!(command, Command::Report(_));
+    ensure!(output != Output::Csv || has_csv, "only `rotwatch report` has --format csv");
+    let format = if output == Output::Json { Format::Json } else { Format::Text };
     let file = config.as_deref();
     // Bad settings mustn't fail the first three, and the last needs no model.
     match command {
@@ -108,16 +122,17 @@ fn dispatch(Cli { command, config, format }: Cli) -> Result<()> {
         Command::Completions(completions) => completions.run(Cli::command()),
         Command::Doctor(doctor) => doctor.run(prepare(file), format),
         Command::Config(show) => show.run(&Layers::read(file, variables())?, format),
-        command => dispatch_with(prepare(file)?, command, format),
+        command => dispatch_with(prepare(file)?, command, format, output),
     }
 }
 
-fn dispatch_with(config: Config, command: Command, format: Format) -> Result<()> {
+fn dispatch_with(config: Config, command: Command, format: Format, output: Output) -> Result<()> {
     let is_daemon = matches!(command, Command::Serve(_) | Command::Demo(_));
     let _logs = (!is_daemon).then(|| Telemetry::start(&config.log, None)).transpose()?;
     match command {
         Command::Serve(serve) => serve.run(config),
         Command::Demo(demo) => demo.run(config, format),
+        Command::Report(report) => report.run(&config, output),
         Command::Replay(replay) => replay.run(&config, format),
         Command::Plan(plan) => plan.run(&config, format),
         Command::Baseline(baseline) => baseline.run(&config, format),

@@ -1,4 +1,4 @@
-//! The daemon's engine, run on files: nothing is stored, and nobody expires.
+//! The daemon's engine, run on files: nothing is stored, and no session expires by itself.
 
 use std::sync::Arc;
 
@@ -14,6 +14,8 @@ use crate::http::hub::Hub;
 use crate::scoring::engine::{Applied, Engine, Rules};
 
 const UNSTORED: usize = 100_000;
+/// In state records.
+const CLOSED_AT_ONCE: usize = 1000;
 
 pub struct Offline {
     pub engine: Engine,
@@ -38,6 +40,15 @@ impl Offline {
 
     pub fn forget(&mut self) {
         self.engine = Engine::new(Arc::clone(&self.rules));
+    }
+
+    /// Gives the closing report of each session that is still open.
+    pub fn close_all(&mut self) -> impl Iterator<Item = Report> {
+        std::iter::from_fn(|| {
+            self.engine.store_changes(|_, _| {});
+            (self.engine.session_count() > 0).then(|| self.engine.expire(Timestamp(i64::MAX), CLOSED_AT_ONCE))
+        })
+        .flatten()
     }
 
     pub fn score(&mut self, event: &Event, place: Place, reading: &Reading) -> Option<Report> {

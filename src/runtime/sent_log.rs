@@ -10,14 +10,18 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
-use crate::domain::event::Event;
+use crate::domain::event::{Body, Event, LlmCall};
+use crate::domain::labels::FROM_TRANSCRIPT;
 use crate::domain::units::hash;
 use crate::formats::files;
 use crate::formats::reader::Live;
+use crate::formats::transcripts::FIXED_TIME;
 use crate::store::FileKind;
 
 /// No more than a receipt lists rejections, and well inside the ids that the engine remembers of a session.
 pub const BATCH_EVENTS: usize = 1000;
+/// A call's id of this length is a provider's or a UUID, and no counter that other sessions also use.
+const UNIQUE_ID_BYTES: usize = 20;
 /// How long another `send` may hold the file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -45,6 +49,15 @@ pub struct Position {
 
 /// For an event that has its id. Keys are stored, so the way to them must not change.
 pub fn key(event: &Event) -> u64 {
+    // A session that is forked or resumed may copy the calls of another, which were paid for only once.
+    if let (Body::LlmCall(LlmCall { call_id: Some(id), usage, .. }), Some(at)) =
+        (&event.body, event.timestamp)
+        && id.len() >= UNIQUE_ID_BYTES
+        && at != FIXED_TIME
+        && event.labels.iter().any(|label| label == FROM_TRANSCRIPT)
+    {
+        return hash(&format!("{id} {} {} {}", at.0, usage.input_tokens.0, usage.output_tokens.0));
+    }
     // People's own ids may start again with each run, so the id alone won't do.
     hash(&format!("{:x} {}", Live::likeness(event), event.event_id.as_deref().unwrap_or_default()))
 }

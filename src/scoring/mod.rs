@@ -13,5 +13,4 @@ pub mod health;
 pub mod models;
 pub mod policy;
 pub mod settings;
-#[allow(dead_code, reason = "no command simulates a policy yet")]
 pub mod what_if;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::selection::{Grouping, Sort, State};
+use super::selection::{Sort, State};
 use super::sql::{Bound, Sql};
 use super::{BadSelection, Selection, Store};
 use crate::domain::units::Timestamp;
@@ -105,11 +105,7 @@ impl Store {
     }
 
     pub async fn groups(&self, which: &Selection, now: Timestamp) -> Result<Groups> {
-        let (name, key) = match &which.by {
-            Grouping::Model => ("model".into(), None),
-            Grouping::AgentName => ("agent_name".into(), None),
-            Grouping::Label(key) => (self.value_of_label("?"), Some(key)),
-        };
+        let (name, key) = which.by.column(self);
         let columns = format!(
             "{name} AS name, count(*) AS sessions, {STATUS_COUNTS}, min(lowest_score) AS lowest_score, \
              round(sum(cost_usd), 6) AS cost_usd, sum(unpriced_calls) AS unpriced_calls, \

@@ -13,6 +13,7 @@ use crate::domain::units::Timestamp;
 use crate::formats::codec::json;
 
 const PAGE: usize = 100;
+const HOUR_MILLIS: i64 = 3_600_000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
@@ -34,6 +35,8 @@ pub struct Selection {
     pub sort: Sort,
     pub trigger_sort: TriggerSort,
     pub by: Grouping,
+    /// A share of the sessions, above 0 and at most 1.
+    pub sample: Option<f64>,
     pub limit: Option<usize>,
     pub cursor: Option<String>,
 }
@@ -80,6 +83,34 @@ pub enum Grouping {
     Label(String),
 }
 
+impl Grouping {
+    /// What a summary calls it.
+    pub fn short_name(&self) -> String {
+        match self {
+            Self::Label(key) if key == "team" || key == "project" => key.clone(),
+            other => other.to_string(),
+        }
+    }
+
+    /// The SQL for a row's group, and the value of its `?` if it has one.
+    pub(super) fn column(&self, store: &Store) -> (String, Option<&String>) {
+        match self {
+            Self::Label(key) => (store.value_of_label("?"), Some(key)),
+            column => (column.to_string(), None),
+        }
+    }
+}
+
+impl std::fmt::Display for Grouping {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Model => f.write_str("model"),
+            Self::AgentName => f.write_str("agent_name"),
+            Self::Label(key) => write!(f, "label:{key}"),
+        }
+    }
+}
+
 impl std::str::FromStr for Grouping {
     type Err = String;
 
@@ -121,6 +152,21 @@ impl Selection {
             .and("model = ?", &self.model)
             .and(store.has_label(), &self.labels)
             .and(&found.join(" OR "), &self.search)
+    }
+
+    /// As `narrow`, and takes the range as one of event times.
+    pub(super) fn by_event_time(&self, sql: Sql, store: &Store) -> Sql {
+        self.narrow(sql, store).and("timestamp >= ?", self.since).and("timestamp < ?", self.until)
+    }
+
+    /// Widens the range, since usage is kept by the hour.
+    pub fn in_whole_hours(&self) -> Self {
+        let start_of_hour = |millis: i64| Timestamp(millis - millis % HOUR_MILLIS);
+        Self {
+            since: self.since.map(|since| start_of_hour(since.0)),
+            until: self.until.map(|until| start_of_hour(until.0 + HOUR_MILLIS - 1)),
+            ..self.clone()
+        }
     }
 
     pub(super) fn page_size(&self) -> usize {

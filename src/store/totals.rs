@@ -98,7 +98,7 @@ impl Store {
         })
     }
 
-    async fn count(&self, sql: Sql) -> Result<u64> {
+    pub(super) async fn count(&self, sql: Sql) -> Result<u64> {
         #[derive(Deserialize)]
         struct Row {
             count: u64,

@@ -23,6 +23,7 @@ mod offline;
 mod otlp;
 mod readme;
 mod recovery;
+mod report;
 mod saved;
 mod security;
 mod settings;

@@ -14,7 +14,7 @@ mod grpc;
 mod metrics;
 mod openapi;
 mod otlp;
-mod parameters;
+pub mod parameters;
 mod probes;
 mod queries;
 

@@ -107,15 +107,27 @@ pub const TRIGGER_ORDER: &[Parameter] = &[Parameter {
     read: |selection, text| word(text).map(|sort| selection.trigger_sort = sort),
 }];
 
-pub const GROUPING: &[Parameter] = &[
-    parameter!(by, "`model` (the default), `agent_name`, or `label:KEY`, such as `label:team`.", Text, word),
-    parameter!(limit, "The most groups. The default is 100.", Count, limit),
-];
+pub const GROUPING: &[Parameter] = &[parameter!(
+    by,
+    "`model` (the default), `agent_name`, or `label:KEY`, such as `label:team`.",
+    Text,
+    word
+)];
+
+pub const GROUP_LIMIT: &[Parameter] =
+    &[parameter!(limit, "The most groups. The default is 100.", Count, limit)];
+
+pub const SAMPLING: &[Parameter] = &[parameter!(
+    sample,
+    "Only about this share of the sessions, such as `0.1`, and always the same ones.",
+    Text,
+    share
+)];
 
 pub const TIME_RANGE: &[Parameter] = &[
     parameter!(
         since,
-        "From this time: RFC 3339, epoch seconds or milliseconds, or an age such as `15m`.",
+        "From this time: RFC 3339, a date in UTC, epoch seconds or milliseconds, or an age such as `15m`.",
         Text,
         optional_time
     ),
@@ -149,12 +161,21 @@ pub fn read(given: Vec<(String, String)>, known: &[&Parameter]) -> Result<Select
 }
 
 fn label(selection: &mut Selection, pair: String) -> Result<(), String> {
-    let (key, value) = pair.split_once('=').ok_or("expected key=value, such as team=search")?;
     if selection.labels.len() == limits::LABELS {
         return Err(format!("give at most {}", limits::LABELS));
     }
-    selection.labels.push(format!("{}={}", key.trim_matches(' '), value.trim_matches(' ')));
+    selection.labels.push(label_pair(&pair)?);
     Ok(())
+}
+
+pub fn label_pair(text: &str) -> Result<String, String> {
+    let (key, value) = text.split_once('=').ok_or("expected key=value, such as team=search")?;
+    Ok(format!("{}={}", key.trim_matches(' '), value.trim_matches(' ')))
+}
+
+fn share(text: String) -> Result<Option<f64>, String> {
+    let share = text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0);
+    share.map(Some).ok_or_else(|| "expected a number above 0 and at most 1".into())
 }
 
 fn word<T: std::str::FromStr<Err = String>>(text: String) -> Result<T, String> {
@@ -171,13 +192,16 @@ fn limit(text: String) -> Result<Option<usize>, String> {
 }
 
 fn optional_time(text: String) -> Result<Option<Timestamp>, String> {
-    time(&text).map(Some)
+    time(&text).map(Some).map_err(|why| format!("{why}. A + is %2B in a URL"))
 }
 
 pub fn time(text: &str) -> Result<Timestamp, String> {
     let age = text.parse::<Span>().and_then(|age| age.to_duration(SpanRelativeTo::days_are_24_hours()));
     match age.ok().filter(|age| *age >= SignedDuration::ZERO) {
         Some(age) => Ok(Timestamp((clock::now().0 - age.as_millis() as i64).max(0))),
-        None => text.parse().map_err(|why| format!("{why}; or an age such as 15m. A + is %2B in a URL")),
+        None => {
+            let time = format!("{text}T00:00:00Z").parse().or_else(|_| text.parse());
+            time.map_err(|why| format!("{why}; or a date such as 2026-03-01, or an age such as 15m"))
+        }
     }
 }

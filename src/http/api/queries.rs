@@ -17,7 +17,8 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::openapi::Schemas;
 use super::parameters::{
-    self, FILTERS, GROUPING, IDS, PAGING, PARENT, Parameter, RANKING, STATE, TIME_RANGE, TRIGGER_ORDER,
+    self, FILTERS, GROUP_LIMIT, GROUPING, IDS, PAGING, PARENT, Parameter, RANKING, SAMPLING, STATE,
+    TIME_RANGE, TRIGGER_ORDER,
 };
 use super::{ApiError, access};
 use crate::observe::Stats;
@@ -48,7 +49,7 @@ pub fn routes(store: Store, instance: String, stats: Arc<Stats>, schemas: &mut S
         )
         .add(
             ("/v1/groups", "listGroups", "Sessions' health and cost, by model, kind of agent or label."),
-            &[FILTERS, STATE, RANKING, TIME_RANGE, GROUPING],
+            &[FILTERS, STATE, RANKING, TIME_RANGE, GROUPING, GROUP_LIMIT],
             |store, which| async move { store.groups(&which, clock::now()).await },
         )
         .add(
@@ -64,6 +65,24 @@ pub fn routes(store: Store, instance: String, stats: Arc<Stats>, schemas: &mut S
             ),
             &[FILTERS, STATE, TIME_RANGE],
             |store, which| async move { store.fleet(&which, clock::now()).await },
+        )
+        .add(
+            (
+                "/v1/summary",
+                "getSummary",
+                "What the fleet cost and how it fared, in whole hours of event time.",
+            ),
+            &[FILTERS, TIME_RANGE, GROUPING],
+            |store, which| async move { store.summary(&which).await },
+        )
+        .add(
+            (
+                "/v1/export",
+                "exportReports",
+                "Many sessions' reports, each session's oldest first, by event time.",
+            ),
+            &[FILTERS, SAMPLING, TIME_RANGE, PAGING],
+            |store, which| async move { store.export(&which).await },
         )
         .add(
             ("/v1/stats", "getStats", "Totals, lag and counters of the whole service."),
