@@ -13,13 +13,22 @@ const LONG_AGO: i64 = 1_772_355_600;
 #[test]
 fn sqlite_finds_the_right_sessions() {
     let home = tempfile::tempdir().unwrap();
-    find_sessions(&serve(rotwatch().arg("serve").current_dir(&home)));
+    let daemon = serve(rotwatch().arg("serve").current_dir(&home));
+    find_sessions(&daemon);
+    let file = rusqlite::Connection::open(home.path().join("rotwatch.db")).unwrap();
+    file.execute_batch("UPDATE agent_log SET seen_at = seen_at - 20 * 60000").unwrap();
+    after_silence_a_session_is_idle_and_a_transcript_has_ended(&daemon);
 }
 
 #[test]
 #[ignore = "needs servers: run scripts/test"]
 fn clickhouse_finds_the_right_sessions() {
-    find_sessions(&serve(&mut Deployment::new().rotwatch("serve")));
+    let deployment = Deployment::new();
+    let daemon = serve(&mut deployment.rotwatch("serve"));
+    find_sessions(&daemon);
+    deployment
+        .sql("ALTER TABLE agent_log UPDATE seen_at = seen_at - 20 * 60 WHERE 1 SETTINGS mutations_sync = 1");
+    after_silence_a_session_is_idle_and_a_transcript_has_ended(&daemon);
 }
 
 #[test]
@@ -221,6 +230,13 @@ fn a_sub_agent_belongs_to_one_session_of_its_parent(daemon: &Daemon) {
     };
     assert_eq!([of("one"), of("two")], [json!(["eager", "first", "named"]), json!(["second"])]);
     assert_eq!(rows(daemon, "agents/boss/parent", &["agent_id"]), json!([]));
+}
+
+fn after_silence_a_session_is_idle_and_a_transcript_has_ended(daemon: &Daemon) {
+    let [live, idle, ended, all] = ["live", "idle", "ended", "all"]
+        .map(|state| rows(daemon, &format!("agents?state={state}"), &["agent_id"]));
+    assert_eq!([live, ended], [json!([]), json!(["earlier", "later"])]);
+    assert_eq!(idle.as_array().unwrap().len() + 2, all.as_array().unwrap().len());
 }
 
 fn expire(command: &mut Command, execute: impl Fn(&str)) {
