@@ -30,6 +30,7 @@ impl Layers {
             Value::Table(_) => value,
             _ if key.is_secret() => HIDDEN.into(),
             Value::String(text) => without_credentials(&text).into(),
+            Value::Datetime(time) => time.to_string().into(),
             // Its arguments may hold a token.
             Value::Array(words) if key.name() == "command" && words.len() > 1 => {
                 vec![words[0].clone(), HIDDEN.into()].into()

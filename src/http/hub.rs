@@ -55,6 +55,7 @@ impl Hub {
         let rules = Arc::downgrade(rules);
         thread::spawn(move || {
             while let Some(rules) = rules.upgrade() {
+                let rules = rules.replacement().unwrap_or(rules);
                 rules.models.lookups.take_wanted().iter().for_each(|name| self.look_up(name, &rules.models));
                 thread::sleep(BETWEEN_REQUESTS);
             }

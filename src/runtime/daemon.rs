@@ -26,6 +26,7 @@ use crate::kafka::{
 };
 use crate::observe::{Condition, Heartbeat, Stats};
 use crate::runtime::history::{HistoryWriter, keep_stats};
+use crate::runtime::reload::Reloader;
 use crate::runtime::standalone::Standalone;
 use crate::scoring::engine::Rules;
 use crate::store::{ClickHouse, Identity, ReportLog, Store};
@@ -70,6 +71,7 @@ pub struct Daemon {
 impl Daemon {
     /// With no `roles`, runs all that the configuration allows.
     pub async fn start(config: &Config, roles: &[Role], stats: Arc<Stats>) -> Result<Self> {
+        let reloader = Reloader::new(config)?;
         let listen = &config.http.listen;
         let server = Server::bind(listen).await;
         let server =
@@ -98,17 +100,25 @@ impl Daemon {
         }
         daemon.stats.set_label_sets(Arc::clone(&rules.sources));
         match Cluster::new(&config.kafka) {
-            Some(cluster) => daemon.start_on_kafka(config, &cluster, roles, rules)?,
-            None => daemon.start_standalone(config, roles, rules)?,
+            Some(cluster) => daemon.start_on_kafka(config, &cluster, roles, Arc::clone(&rules))?,
+            None => daemon.start_standalone(config, roles, Arc::clone(&rules))?,
         }
 
         let store = Store::of(config)?;
         let log = config.kafka.brokers().is_none().then(|| ReportLog::open(&config.standalone.path));
+        let tools = Tools::new(config, store.clone(), Reports::Stored(store.clone()))?;
+        // The tools have their own, since they look up models that scoring may not.
+        let mut in_force = [rules, tools.rules()];
+        reloader.start(&daemon.stats, move |config| {
+            let next = [config.rules()?, config.rules()?];
+            in_force.iter_mut().zip(next).for_each(|(rules, next)| Rules::replace(rules, next));
+            Ok(())
+        });
         let router = api::router(Services {
             instance: daemon.instance.clone(),
             stats: Arc::clone(&daemon.stats),
             ingest: daemon.ingest.clone(),
-            tools: Tools::new(config, store.clone(), Reports::Stored(store.clone()))?,
+            tools,
             store,
             access,
             budget,

@@ -65,8 +65,6 @@ impl Reloader {
 
 /// Returns the keys that need a restart.
 fn reload(config: &Config, text: &str, apply: impl FnOnce(&Config) -> Result<()>) -> Result<Vec<String>> {
-    // No settings at all are valid, and would enforce advice on every session.
-    anyhow::ensure!(!text.trim().is_empty(), "the file is empty; to have no settings, leave a comment in it");
     let Reloaded { config, need_restart } = config.reload(text)?;
     apply(&config)?;
     tracing::info!("reloaded the settings");
@@ -104,8 +102,15 @@ impl Changes {
     fn due(&mut self, reading: Reading, is_asked: bool) -> Option<Reading> {
         self.repeats = if reading == self.latest { self.repeats.saturating_add(1) } else { 0 };
         self.latest = reading;
-        (is_asked || (self.latest != self.tried && self.repeats >= SETTLED_POLLS)).then(|| {
-            self.tried = self.latest.clone();
+        if !is_asked && (self.latest == self.tried || self.repeats < SETTLED_POLLS) {
+            return None;
+        }
+        self.tried = self.latest.clone();
+        // A write that fails often leaves this. It is valid, and would enforce advice on every session.
+        let is_emptied = !is_asked && self.latest.as_ref().is_ok_and(|text| text.trim().is_empty());
+        Some(if is_emptied {
+            Err("the file is empty; if that is meant, send SIGHUP".into())
+        } else {
             self.latest.clone()
         })
     }

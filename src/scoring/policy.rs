@@ -2,10 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::domain::labels::Labels;
-use crate::domain::report::Mode;
-use crate::domain::units::{Tokens, hash};
+use crate::domain::report::{Mode, Signal};
+use crate::domain::units::{Timestamp, Tokens, hash};
 use crate::scoring::models;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +25,41 @@ pub struct Policy {
     /// Whether advice to compact because it pays triggers. Otherwise it is only listed.
     #[serde(default)]
     pub cost_advice: bool,
+    #[serde(default)]
+    pub mute: Vec<Mute>,
+}
+
+/// A signal whose advice doesn't trigger.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+pub struct Mute {
+    signal: Signal,
+    until: Option<Timestamp>,
+}
+
+impl TryFrom<Value> for Mute {
+    type Error = String;
+
+    /// From a signal's name, or a table.
+    fn try_from(given: Value) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "a signal, or a table with `signal` and `until`")]
+        struct Table {
+            signal: Signal,
+            until: Option<Value>,
+        }
+        if let Value::String(name) = given {
+            return Ok(Self { signal: name.try_into()?, until: None });
+        }
+        let Table { signal, until } = Table::deserialize(given).map_err(|why| why.to_string())?;
+        let until = until.map(|time| {
+            // TOML hands over a time that isn't in quotes as a table of one string.
+            let time = time.as_object().and_then(|table| table.values().next()).unwrap_or(&time);
+            let text = time.as_str().map_or_else(|| time.to_string(), str::to_owned);
+            text.parse().map_err(|why| format!("until: {why}"))
+        });
+        Ok(Self { signal, until: until.transpose()? })
+    }
 }
 
 /// Every part that is given must fit.
@@ -55,6 +91,10 @@ impl Policy {
         };
         let draw = (hash(&self.name) ^ session) % 10_000;
         if (draw as f64) < percent * 100.0 { self.mode } else { Mode::Observe }
+    }
+
+    pub fn mutes(&self, signal: Signal, now: Timestamp) -> bool {
+        self.mute.iter().any(|mute| mute.signal == signal && mute.until.is_none_or(|until| now < until))
     }
 
     pub fn check(&self) -> Result<(), String> {

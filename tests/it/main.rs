@@ -23,6 +23,7 @@ mod offline;
 mod otlp;
 mod readme;
 mod recovery;
+mod reload;
 mod report;
 mod saved;
 mod security;

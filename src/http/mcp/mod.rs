@@ -60,6 +60,11 @@ impl Tools {
         })
     }
 
+    /// Those that it was made with, for a reload to replace.
+    pub fn rules(&self) -> Arc<Rules> {
+        Arc::clone(&self.rules)
+    }
+
     /// Also writes a line of JSON to `log` for each call.
     pub fn logging_to(self, log: Option<File>) -> Self {
         Self { log: log.map(Arc::new), ..self }
@@ -108,7 +113,7 @@ impl Tools {
     /// and what to do. Call it now and then in a long session, and before an important decision.
     #[tool(annotations(destructive_hint = false))]
     async fn check_my_health(&self, Parameters(Named(given)): Parameters<Named<arguments::Check>>) -> Reply {
-        let (began, rules) = (Instant::now(), Arc::clone(&self.rules));
+        let (began, rules) = (Instant::now(), self.rules.replacement().unwrap_or_else(|| self.rules()));
         let (model, tokens) = (given.model.map(|name| name.0), given.token_count.0);
         let [tool_calls, minutes] =
             [given.tool_calls_count, given.session_duration_minutes].map(|n| n.map_or(0, |n| n.0 as u32));

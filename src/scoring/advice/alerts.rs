@@ -27,7 +27,7 @@ struct Alert {
     /// Set from when it clears until it next triggers.
     cleared_at: Option<Timestamp>,
     failed: bool,
-    /// It hasn't triggered since it was raised, because it would gain too little.
+    /// It hasn't triggered since it was raised, because it would gain too little or is muted.
     #[serde(default)]
     held_back: bool,
 }
@@ -39,6 +39,13 @@ pub struct Listed {
     pub raised: u32,
     pub attempt: u32,
     pub expires_at: Timestamp,
+}
+
+impl Finding {
+    /// It is still listed, and triggers if it holds once it is no longer muted.
+    pub fn mute_if(&mut self, is_muted: impl Fn(Signal) -> bool) {
+        self.worthwhile &= !is_muted(self.signal);
+    }
 }
 
 impl Listed {
@@ -136,7 +143,7 @@ impl Alerts {
             self.0.len() - 1
         });
         let alert = &mut self.0[position];
-        let repeats = finding.signal == Signal::Overflow;
+        let repeats = finding.signal == Signal::Overflow && finding.worthwhile;
         let mut trigger = known.is_none();
         if finding.firm && is_due {
             *alert = Alert { first_raised: alert.first_raised, ..fresh };

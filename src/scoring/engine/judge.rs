@@ -31,7 +31,7 @@ impl Session {
         let compaction = shrunk.map(|shrunk| self.close_generation(shrunk, event, score));
         let always = matches!(cause, Cause::LlmCall | Cause::Compacted | Cause::SessionEnded);
         let is_reporting = always || self.reporting.status != Status::of(score);
-        let listed = self.list_advice(cause, is_reporting, &health, params);
+        let listed = self.list_advice(cause, is_reporting, &health, params, rules);
 
         let reporting = &mut self.reporting;
         reporting.lowest_score = Some(reporting.lowest_score.map_or(score, |lowest| lowest.min(score)));
@@ -73,6 +73,7 @@ impl Session {
         is_reporting: bool,
         health: &Health,
         params: ScoringParams,
+        rules: &Rules,
     ) -> Vec<Listed> {
         let Self { context, reporting, remedies, .. } = self;
         if reporting.ended {
@@ -81,6 +82,9 @@ impl Session {
         let evidence = Evidence { context, health, params, alerts: &reporting.alerts };
         let mut findings = evidence.findings();
         evidence.weigh(&mut findings, remedies, is_reporting);
+        for finding in &mut findings {
+            finding.mute_if(|signal| rules.mutes(context, signal, reporting.arrived_at));
+        }
         if cause == Cause::ChunksRemoved {
             reporting.alerts.relieve(&findings);
         }

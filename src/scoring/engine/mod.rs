@@ -7,6 +7,7 @@ mod ask;
 mod ask_state;
 mod judge;
 mod key;
+mod reload;
 mod report;
 mod resends;
 mod rules;
@@ -106,6 +107,7 @@ impl Engine {
     /// `arrival` times an event whose timestamp is missing or in the future, and starts the count to expiry.
     /// Without `room`, an event that would open a session is refused.
     pub fn apply(&mut self, event: &Event, arrival: Timestamp, room: bool) -> Result<Applied, Refusal> {
+        self.follow_rules();
         let key = SessionKey::of(&event.agent_id, event.session_id.as_deref());
         let known = self.sessions.get(key);
         match (&event.body, &known) {
@@ -142,6 +144,7 @@ impl Engine {
     /// Closes sessions that have been idle too long at `now`, stopping early once their erasure
     /// comes to `most_records`, so that a mass expiry is spread over several transactions.
     pub fn expire(&mut self, now: Timestamp, most_records: usize) -> Vec<Report> {
+        self.follow_rules();
         let cutoff = now.minus_seconds(self.rules.scoring.idle_seconds);
         let mut reports = Vec::new();
         while self.erased.len() < most_records

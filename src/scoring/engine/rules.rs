@@ -6,8 +6,9 @@ use anyhow::{Context as _, bail};
 use figment::providers::Serialized;
 use serde::Deserialize;
 
-use crate::domain::report::{AppliedPolicy, Mode};
-use crate::domain::units::hash;
+use super::reload::Replacement;
+use crate::domain::report::{AppliedPolicy, Mode, Signal};
+use crate::domain::units::{Timestamp, hash};
 use crate::scoring::context::Context;
 use crate::scoring::fleet_metrics::{LabelSets, Metrics};
 use crate::scoring::health::ScoringParams;
@@ -22,6 +23,7 @@ pub struct Rules {
     pub scoring: Scoring,
     pub models: Models,
     pub sources: Arc<LabelSets>,
+    pub(super) replacement: Replacement,
     /// Each with its revision. The last matches everything.
     policies: Vec<(Policy, String)>,
 }
@@ -73,7 +75,7 @@ impl Rules {
         let fallback = Policy { name: "default".into(), mode, ..Policy::default() };
         let policies = policies.into_iter().chain([fallback]).map(revised).collect();
         let models = Models::new(models, scoring.unknown_model.clone(), scoring.catalog.as_deref())?;
-        Ok(Self { scoring, models, sources: Arc::default(), policies })
+        Ok(Self { scoring, models, sources: Arc::default(), replacement: Replacement::default(), policies })
     }
 
     fn policy(&self, context: &Context) -> &(Policy, String) {
@@ -82,6 +84,10 @@ impl Rules {
             policy.scope.covers(&who.labels, who.agent_name.as_deref(), who.model.name.as_deref())
         };
         self.policies.iter().find(covers).expect("the last policy matches everything")
+    }
+
+    pub(super) fn mutes(&self, context: &Context, signal: Signal, now: Timestamp) -> bool {
+        self.policy(context).0.mutes(signal, now)
     }
 
     pub(super) fn params(&self, context: &Context) -> ScoringParams<'_> {

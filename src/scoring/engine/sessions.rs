@@ -106,6 +106,10 @@ impl Sessions {
         Some(&mut open.session)
     }
 
+    pub fn open_mut(&mut self) -> impl Iterator<Item = &mut Session> {
+        self.open.values_mut().map(|open| &mut *open.session)
+    }
+
     /// Takes a session that isn't here yet.
     pub fn insert(&mut self, session: Session) -> &mut Session {
         let open = self.open.entry(session.key).insert_entry(Open::new(session)).into_mut();

@@ -36,6 +36,10 @@ impl Lookups {
         std::mem::take(&mut self.table().wanted)
     }
 
+    pub fn copy_from(&self, other: &Self) {
+        self.table().found.clone_from(&other.table().found);
+    }
+
     pub fn insert(&self, name: &str, window: Tokens) {
         let found = &mut self.table().found;
         if found.len() >= REMEMBERED_NAMES {

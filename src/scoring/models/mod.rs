@@ -69,8 +69,8 @@ pub struct ModelClues {
 }
 
 impl ModelClues {
-    /// A copy that may be changed.
-    fn unresolved(&self) -> Self {
+    /// A copy that may be changed, or used with other models.
+    pub fn unresolved(&self) -> Self {
         Self { resolved: OnceLock::new(), ..self.clone() }
     }
 
