@@ -73,3 +73,11 @@ SELECT
     agent_id, session_id, agent_name, parent_agent_id, labels, model, health_score, status
 FROM report_log ARRAY JOIN [60, 3600] AS seconds
 WHERE cause != 'expired';
+
+-- A hash of each session that has been forgotten. Its reports that arrived until then are never stored again.
+CREATE TABLE IF NOT EXISTS forgotten_log (
+    recorded_at DateTime64(3, 'UTC'),
+    session UInt64
+) ENGINE = ReplacingMergeTree
+ORDER BY (recorded_at, session)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;

@@ -8,6 +8,7 @@ mod dead_letters;
 mod deduplicator;
 mod demo;
 mod doctor;
+mod forget;
 mod grow;
 mod hook;
 mod input;
@@ -56,6 +57,7 @@ enum Command {
     Baseline(baseline::Baseline),
     Send(send::Send),
     DeadLetters(dead_letters::DeadLetters),
+    Forget(forget::Forget),
     Grow(grow::Grow),
     Trigger(trigger::Trigger),
     Hook(hook::Hook),
@@ -137,6 +139,7 @@ fn dispatch_with(config: Config, command: Command, format: Format, output: Outpu
         Command::Plan(plan) => plan.run(&config, format),
         Command::Baseline(baseline) => baseline.run(&config, format),
         Command::DeadLetters(letters) => letters.run(&config, format),
+        Command::Forget(forget) => forget.run(config, format),
         Command::Grow(grow) => grow.run(config, format),
         Command::Send(send) => send.run(config, format),
         Command::Trigger(trigger) => trigger.run(config, format),

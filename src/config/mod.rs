@@ -61,6 +61,7 @@ pub struct Http {
     pub listen: String,
     pub read_token: Option<Secret>,
     pub ingest_token: Option<Secret>,
+    pub admin_token: Option<Secret>,
     pub allow_unauthenticated: bool,
     pub allowed_hosts: Option<String>,
     pub memory_mb: usize,

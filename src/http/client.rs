@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{RequestBuilder, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -22,6 +22,7 @@ pub struct Client {
     base: String,
     read: Token,
     ingest: Token,
+    admin: Token,
     timeout: Duration,
 }
 
@@ -51,7 +52,14 @@ impl Client {
             "the daemon's address must be a URL such as http://localhost:7411"
         );
         let http = reqwest::Client::builder().timeout(timeout).build()?;
-        Ok(Self { http, base, read: Token::read(settings)?, ingest: Token::ingest(settings)?, timeout })
+        Ok(Self {
+            http,
+            base,
+            read: Token::read(settings)?,
+            ingest: Token::ingest(settings)?,
+            admin: Token::admin(settings)?,
+            timeout,
+        })
     }
 
     /// The daemon's address, safe to print.
@@ -66,23 +74,29 @@ impl Client {
 
     /// Asks a route that takes the read token. `path` begins with `/`.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T, Error> {
-        self.get_with(&self.read, path, query).await
+        self.ask(Method::GET, &self.read, path, query).await
+    }
+
+    /// As `get`, with the admin token.
+    pub async fn delete<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T, Error> {
+        self.ask(Method::DELETE, &self.admin, path, query).await
     }
 
     /// What tells the daemon's file, or its topic, from any other.
     pub async fn destination_id(&self) -> Result<String, Error> {
-        self.get_with(&self.ingest, "/v1/destination", &[]).await.map(|DestinationId { id }| id)
+        self.ask(Method::GET, &self.ingest, "/v1/destination", &[]).await.map(|DestinationId { id }| id)
     }
 
-    async fn get_with<T: DeserializeOwned>(
+    async fn ask<T: DeserializeOwned>(
         &self,
+        method: Method,
         token: &Token,
         path: &str,
         query: &[(&str, &str)],
     ) -> Result<T, Error> {
         let mut url = Url::parse(&format!("{}{path}", self.base)).map_err(|why| self.unreachable(why))?;
         url.query_pairs_mut().extend_pairs(query);
-        let (status, body) = self.exchange(|| self.http.get(url.clone()), token).await?;
+        let (status, body) = self.exchange(|| self.http.request(method.clone(), url.clone()), token).await?;
         if !status.is_success() {
             return Err(self.refusal(status, &body, token));
         }

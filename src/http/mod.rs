@@ -3,6 +3,7 @@
 pub mod api;
 pub mod client;
 mod dashboard;
+pub mod forget;
 pub mod hub;
 pub mod ingest;
 pub mod mcp;

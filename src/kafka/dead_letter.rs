@@ -16,6 +16,8 @@ pub const ENTRIES: &str = "rotwatch-entries";
 pub const CUT_FROM: &str = "rotwatch-cut-from";
 /// The value's true length, where it was left out.
 pub const TEXT_LEFT_OUT: &str = "rotwatch-text-left-out";
+/// Marks a record that is no letter. Its value selects the earlier letters that must not be resent.
+pub const FORGOTTEN: &str = "rotwatch-forgotten";
 
 /// A compressed record can unpack to more than a broker would take back.
 pub(super) const VALUE_BYTES: usize = 900_000;

@@ -15,8 +15,11 @@ use super::clients::{Context, incoming, list, offset, survive};
 use super::origins::Origins;
 use super::transactions::Transactions;
 use super::transport::{Incoming, Outcome, Outgoing, Topic};
-use super::{Cluster, dead_letter, normalize};
+use super::{Cluster, dead_letter, forget, normalize};
+use crate::domain::units::Timestamp;
+use crate::formats::codec::json;
 use crate::formats::otlp;
+use crate::scoring::engine::Selector;
 
 const GROUP: &str = "resend";
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -51,8 +54,26 @@ impl DeadLetterReader {
         Ok(Self { origins, topic: cluster.topic(Topic::DeadLetters), cluster, consumer })
     }
 
-    /// Stops at the end as it was at the start, so a letter that comes straight back isn't met again.
     pub fn each(&self, mut take: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
+        self.each_record(|letter| {
+            if letter.headers.contains_key(dead_letter::FORGOTTEN) { Ok(()) } else { take(letter) }
+        })
+    }
+
+    /// What has been forgotten, and when.
+    fn forgotten(&self) -> Result<Vec<(Option<Timestamp>, Selector)>> {
+        let mut forgotten = Vec::new();
+        self.each_record(|DeadLetter { record, headers, .. }| {
+            if headers.contains_key(dead_letter::FORGOTTEN) {
+                forgotten.push((record.timestamp, json::parse(&record.value.unwrap_or_default())?));
+            }
+            Ok(())
+        })?;
+        Ok(forgotten)
+    }
+
+    /// Stops at the end as it was at the start, so a letter that comes straight back isn't met again.
+    fn each_record(&self, mut take: impl FnMut(DeadLetter) -> Result<()>) -> Result<()> {
         let unreachable = || format!("can't read {} at {}", self.topic, self.cluster.brokers);
         let metadata = self.consumer.fetch_metadata(Some(&self.topic), TIMEOUT).with_context(unreachable)?;
         let ids = Vec::from_iter(
@@ -141,13 +162,21 @@ impl DeadLetterReader {
         let mut transactions = Transactions::new(self.cluster.clone(), self.cluster.name(GROUP));
         // Fences any other run, before we read how far the last one got.
         self.commit(&mut transactions, &[], &BTreeMap::new())?;
+        let forgotten = self.forgotten()?;
         let (mut batch, mut reached, mut sent) = (Vec::new(), BTreeMap::new(), 0);
         self.each(|letter| {
             if letter.resent {
                 return Ok(());
             }
             reached.insert(letter.record.partition, letter.record.offset + 1);
-            match self.second_try(&letter, otlp)? {
+            let later = forgotten.iter().filter(|(at, _)| *at >= letter.record.timestamp);
+            let remembered = |records| {
+                later
+                    .map(|(_, selector)| selector)
+                    .try_fold(records, forget::without)
+                    .ok_or("it has been forgotten")
+            };
+            match self.second_try(&letter, otlp)?.and_then(remembered) {
                 Ok(records) => {
                     batch.extend(records);
                     sent += 1;

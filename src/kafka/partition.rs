@@ -8,7 +8,7 @@ use super::registry::{Admission, SchemaWait};
 use super::transport::{
     FIRST_ARRIVAL, FORWARDED, Incoming, Offset, Outbox, Outgoing, PartitionId, TRIGGER, Topic,
 };
-use super::{TopicId, WorkerConfig, dead_letter, home_of};
+use super::{TopicId, WorkerConfig, dead_letter, forget, home_of};
 use crate::domain::event::Event;
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
@@ -165,6 +165,10 @@ impl Partition {
         outbox: &mut Outbox,
     ) -> anyhow::Result<()> {
         let value = record.value.as_deref().unwrap_or_default();
+        if let Some(answer) = forget::answer(record, arrival, &mut self.engine, &mut self.linker) {
+            self.answers.push(answer);
+            return Ok(());
+        }
         if let Some(spans) = span::decode(value) {
             self.link(spans?, arrival, outbox);
             return Ok(());

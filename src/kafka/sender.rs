@@ -7,6 +7,7 @@ use anyhow::{Context as _, Result, bail};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
+use rdkafka::util::Timeout;
 use tokio::sync::oneshot;
 
 use super::Cluster;
@@ -66,6 +67,26 @@ impl EventSender {
     ) -> Result<(Vec<(usize, String)>, oneshot::Receiver<Advice>)> {
         let (ask, advice) = self.answers.expect(fingerprint);
         Ok((self.produce(self.records(events), Some(ask)).await?, advice))
+    }
+
+    /// Asks the scorer that has `partition`. Call `prepare_to_ask` first.
+    pub(super) async fn ask_partition(
+        &self,
+        partition: i32,
+        value: &str,
+    ) -> Result<oneshot::Receiver<Advice>> {
+        let (ask, answer) = self.answers.expect(0);
+        let headers = OwnedHeaders::new().insert(Header { key: Ask::HEADER, value: Some(&ask.encode()) });
+        self.deliver(FutureRecord::to(&self.topic).partition(partition).payload(value).headers(headers))
+            .await?;
+        Ok(answer)
+    }
+
+    /// For one record of any topic. It returns once the brokers have it.
+    pub(super) async fn deliver(&self, record: FutureRecord<'_, (), str>) -> Result<()> {
+        let topic = record.topic;
+        let sent = self.producer()?.send(record, Timeout::Never).await;
+        sent.map(drop).map_err(|(error, _)| error).with_context(|| format!("can't write to {topic}"))
     }
 
     fn records(&self, events: &[Event]) -> impl ExactSizeIterator<Item = (String, Vec<u8>)> {

@@ -15,14 +15,15 @@ use crate::config::Config;
 use crate::domain::report::Report;
 use crate::formats::codec::Encoding;
 use crate::http::api::{self, Access, Budget, Services};
+use crate::http::forget::Forgetter;
 use crate::http::hub::Hub;
 use crate::http::ingest::Ingest;
 use crate::http::mcp::{Reports, Tools};
 use crate::http::server::Server;
 use crate::kafka::registry::Registry;
 use crate::kafka::{
-    Broker, Cluster, EventSender, Input, MetadataClient, Normalizer, ReportFeed, SetupError, Start, Worker,
-    WorkerConfig,
+    Broker, Cluster, EventSender, ForgetClient, Input, MetadataClient, Normalizer, ReportFeed, SetupError,
+    Start, Worker, WorkerConfig,
 };
 use crate::observe::{Condition, Heartbeat, Stats};
 use crate::runtime::history::{HistoryWriter, keep_stats};
@@ -58,6 +59,7 @@ pub struct Daemon {
     pub address: SocketAddr,
     pub instance: String,
     pub ingest: Option<Ingest>,
+    forgetter: Option<Forgetter>,
     /// Standalone reports, once they are on disk.
     pub reports: broadcast::Sender<Arc<Report>>,
     pub stats: Arc<Stats>,
@@ -85,6 +87,7 @@ impl Daemon {
             address,
             instance: config.instance.clone().unwrap_or_else(by_host),
             ingest: None,
+            forgetter: None,
             reports: broadcast::Sender::new(4096),
             stats,
             stop: CancellationToken::new(),
@@ -118,6 +121,7 @@ impl Daemon {
             instance: daemon.instance.clone(),
             stats: Arc::clone(&daemon.stats),
             ingest: daemon.ingest.clone(),
+            forgetter: daemon.forgetter.clone(),
             tools,
             store,
             access,
@@ -145,11 +149,11 @@ impl Daemon {
                 "clickhouse.url has no effect without kafka.brokers: history goes to the SQLite file"
             );
         }
-        let (standalone, inbox) =
+        let (standalone, inbox, forgetter) =
             Standalone::open(config, rules, Arc::clone(&self.stats), self.reports.clone())?;
         let (instance, last) = (self.instance.clone(), self.last.clone());
         self.supports.spawn_blocking(move || standalone.run(&instance, &last));
-        self.ingest = Some(Ingest::Standalone(inbox));
+        (self.ingest, self.forgetter) = (Some(Ingest::Standalone(inbox)), Some(forgetter));
         Ok(())
     }
 
@@ -163,7 +167,10 @@ impl Daemon {
         let has = |role| roles.is_empty() || roles.contains(&role);
         let registry = Registry::new(&config.schema_registry)?;
         if has(Role::Api) {
-            self.ingest = Some(Ingest::Kafka(EventSender::new(cluster, Encoding::Json)?));
+            let sender = EventSender::new(cluster, Encoding::Json)?;
+            let forgetting = ForgetClient::new(cluster.clone(), sender.clone());
+            self.forgetter = Some(Forgetter::Kafka(forgetting.into(), Store::of(config)?));
+            self.ingest = Some(Ingest::Kafka(sender));
             self.start_api(cluster.clone());
         }
         if has(Role::Normalize) {

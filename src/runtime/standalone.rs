@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
+use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
@@ -13,12 +14,13 @@ use crate::config::Config;
 use crate::domain::report::Report;
 use crate::domain::units::Timestamp;
 use crate::formats::otlp::Linker;
+use crate::http::forget::{ForgetRequest, Forgetter, Forgotten};
 use crate::http::ingest::{Batch, Inbox, Refusals, Request};
 use crate::observe::clock;
 use crate::observe::{Condition, Counter, Heartbeat, PendingCounts, Stats};
 use crate::scoring::engine::{Advice, Engine, Load, Refusal, Room, Rules, StateRecord};
-use crate::store::STATS_INTERVAL;
 use crate::store::sqlite::Database;
+use crate::store::{STATS_INTERVAL, Store, Target};
 
 const TICK: Duration = Duration::from_millis(200);
 /// Requests that wait together share a transaction, and its flush to disk.
@@ -44,6 +46,7 @@ pub struct Standalone {
     linker: Linker,
     database: Database,
     requests: Receiver<Request>,
+    to_forget: Receiver<ForgetRequest>,
     committed: broadcast::Sender<Arc<Report>>,
     stats: Arc<Stats>,
     heartbeat: Arc<Heartbeat>,
@@ -55,13 +58,14 @@ impl Standalone {
         rules: Arc<Rules>,
         stats: Arc<Stats>,
         committed: broadcast::Sender<Arc<Report>>,
-    ) -> Result<(Self, Inbox)> {
+    ) -> Result<(Self, Inbox, Forgetter)> {
         let path = &config.standalone.path;
         let database = Database::open(path)?;
         let (engine, linker) =
             restore(&database, &rules).with_context(|| format!("can't restore from {}", path.display()))?;
         tracing::info!(file = %path.display(), sessions = engine.session_count(), "running standalone");
         let (inbox, requests) = mpsc::channel();
+        let (forgetter, to_forget) = mpsc::channel();
         let heartbeat = stats.heartbeat("standalone", true);
         heartbeat.beat(Condition::Working);
         Ok((
@@ -73,11 +77,13 @@ impl Standalone {
                 linker,
                 database,
                 requests,
+                to_forget,
                 committed,
                 stats,
                 heartbeat,
             },
             Inbox(inbox),
+            Forgetter::Standalone(forgetter),
         ))
     }
 
@@ -112,6 +118,13 @@ impl Standalone {
                     (self.engine, self.linker) = restore(&self.database, &self.rules)?;
                 }
             }
+            if let Ok(ForgetRequest { target, dry_run, reply }) = self.to_forget.try_recv() {
+                let outcome = self.forget(&target, dry_run);
+                if outcome.is_err() {
+                    (self.engine, self.linker) = restore(&self.database, &self.rules)?;
+                }
+                _ = reply.send(outcome);
+            }
             self.heartbeat.set_sessions(self.engine.session_count());
             if pruned_at.elapsed() >= STATS_INTERVAL {
                 pruned_at = Instant::now();
@@ -143,8 +156,7 @@ impl Standalone {
                 None => self.engine = restore(&self.database, &self.rules)?.0,
             }
         };
-        let mut changes = self.engine.take_changes();
-        self.linker.store_changes(|key, value| changes.push(StateRecord::new(key, value)));
+        let changes = self.take_changes();
         if !changes.is_empty() {
             let _span = tracing::info_span!("commit", records = changes.len() + reports.len()).entered();
             self.stats.time_commit(|| self.database.commit(&changes, &reports, now))?;
@@ -160,6 +172,31 @@ impl Standalone {
             batches.into_iter().filter_map(|batch| Some(batch.ask?.1).filter(|_| !batch.events.is_empty()));
         callers.zip(answers).for_each(|(caller, advice)| _ = caller.send(advice));
         Ok(refusals)
+    }
+
+    fn take_changes(&mut self) -> Vec<StateRecord> {
+        let mut changes = self.engine.take_changes();
+        self.linker.store_changes(|key, value| changes.push(StateRecord::new(key, value)));
+        changes
+    }
+
+    /// It blocks. After an error, memory may be ahead of the file.
+    pub fn forget(&mut self, target: &Target, dry_run: bool) -> Result<Forgotten> {
+        let (runtime, store) = (Handle::current(), Store::of(&self.config)?);
+        let found = runtime.block_on(store.find(target))?;
+        let selector = found.selector();
+        let in_state = self.engine.select(&selector).sessions;
+        let forgotten = runtime.block_on(Forgotten::count(&store, &found, in_state, dry_run))?;
+        if !dry_run {
+            self.engine.forget(&selector, usize::MAX);
+            self.linker.forget(&selector);
+            let changes = self.take_changes();
+            self.database.forget(&changes, &found)?;
+            self.engine.fleet_metrics.publish();
+            // Even if nothing was found, since an earlier try may have failed here.
+            self.database.scrub()?;
+        }
+        Ok(forgotten)
     }
 
     /// None if an event panicked the engine, which must then be restored. The next try refuses that event.
@@ -223,7 +260,7 @@ mod tests {
         let (home, mut config) = (tempfile::tempdir().unwrap(), Config::with("").unwrap());
         config.standalone.path = home.path().join("rotwatch.db");
         let (committed, mut feed) = broadcast::channel(16);
-        let (mut standalone, _inbox) = Standalone::open(&config, rules(""), Stats::new(), committed).unwrap();
+        let (mut standalone, ..) = Standalone::open(&config, rules(""), Stats::new(), committed).unwrap();
         let mut score = |events: &[Value]| {
             let decoded = |event: &Value| decode_event(event.to_string().as_bytes()).unwrap();
             let events = events.iter().map(decoded).collect();

@@ -24,7 +24,7 @@ pub struct ClickHouse {
     pub origin: String,
     /// For the statements that run before the database exists.
     server: Client,
-    client: Client,
+    pub(super) client: Client,
     ddl: Ddl,
 }
 
@@ -159,11 +159,11 @@ impl ClickHouse {
         self.insert("mcp_log", calls).await
     }
 
-    /// Safe to repeat, in whole or in part.
+    /// Safe to repeat, in whole or in part, even after its sessions have been forgotten.
     #[tracing::instrument(name = "store", skip_all, fields(reports = reports.len()))]
     pub async fn store(&self, reports: &[(Timestamp, ReceivedReport)]) -> Result<()> {
-        self.insert("report_log", reports.iter().map(|(arrival, report)| ReportRow::new(*arrival, report)))
-            .await
+        let reports = within(TIMEOUT, self.remembered(reports)).await?;
+        self.insert("report_log", reports.map(|(arrival, report)| ReportRow::new(*arrival, report))).await
     }
 
     pub async fn store_stats(&self, instance: &str, stats: Snapshot) -> Result<()> {
@@ -178,7 +178,7 @@ impl ClickHouse {
         self.insert("stats_log", [row]).await
     }
 
-    async fn insert<T: RowOwned + RowWrite>(
+    pub(super) async fn insert<T: RowOwned + RowWrite>(
         &self,
         table: &str,
         rows: impl IntoIterator<Item = T>,

@@ -12,8 +12,16 @@ const MIGRATIONS: &[&str] = &[
 ];
 
 const REPORT_TABLES: &[&str] = &["report_log", "agent_log", "mcp_log"];
-const SUMMARY_TABLES: &[&str] =
-    &["trigger_log", "result_log", "compaction_log", "session_log", "tool_log", "usage_log", "stats_log"];
+const SUMMARY_TABLES: &[&str] = &[
+    "trigger_log",
+    "result_log",
+    "compaction_log",
+    "session_log",
+    "tool_log",
+    "usage_log",
+    "stats_log",
+    "forgotten_log",
+];
 
 /// How the tables come to be on every replica.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -77,6 +85,10 @@ impl Ddl {
         let statements = MIGRATIONS[version - 1].split(";\n").map(str::trim).filter(|text| !text.is_empty());
         let record = format!("INSERT INTO schema_migrations (version) SELECT {version}");
         statements.flat_map(populating).map(|statement| self.replicated(&statement)).chain([record]).collect()
+    }
+
+    pub(super) fn tables() -> impl Iterator<Item = &'static str> {
+        REPORT_TABLES.iter().chain(SUMMARY_TABLES).copied().chain(["status_log"])
     }
 
     /// Each table's TTL clause, spelled as ClickHouse prints it.

@@ -40,7 +40,7 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
 }
 
 pub struct Database {
-    connection: Connection,
+    pub(super) connection: Connection,
     /// Two daemons would each score from their own memory, and overwrite each other's state.
     _lock: File,
 }
@@ -101,14 +101,7 @@ impl Database {
 
     pub fn commit(&mut self, state: &[StateRecord], reports: &[Report], arrival: Timestamp) -> Result<()> {
         let transaction = self.connection.transaction()?;
-        for StateRecord { key, value } in state {
-            match value {
-                Some(value) => {
-                    transaction.prepare_cached("REPLACE INTO state VALUES (?, ?)")?.execute((key, value))?
-                }
-                None => transaction.prepare_cached("DELETE FROM state WHERE key = ?")?.execute([key])?,
-            };
-        }
+        write_state(&transaction, state)?;
         for report in reports {
             transaction
                 .prepare_cached("INSERT INTO report_log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
@@ -166,6 +159,18 @@ impl Database {
         }
         Ok(())
     }
+}
+
+pub(super) fn write_state(transaction: &Connection, state: &[StateRecord]) -> Result<()> {
+    for StateRecord { key, value } in state {
+        match value {
+            Some(value) => {
+                transaction.prepare_cached("REPLACE INTO state VALUES (?, ?)")?.execute((key, value))?
+            }
+            None => transaction.prepare_cached("DELETE FROM state WHERE key = ?")?.execute([key])?,
+        };
+    }
+    Ok(())
 }
 
 #[cfg(test)]

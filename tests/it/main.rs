@@ -15,6 +15,7 @@ mod embeddings;
 mod faults;
 mod fleet;
 mod follow;
+mod forget;
 mod hook;
 mod hub;
 mod kafka;

@@ -218,6 +218,7 @@ fn every_role_does_all_its_work(kafka: &SecuredKafka) -> Daemon {
     assert_eq!(letters("list").json().len(), 2);
     assert_eq!(letters("resend").json(), [json!({"sent": 2})]);
     open.await_records("dead-letters", 4);
+    assert_contains(&run(kafka.rotwatch("forget", "forget").arg("sent"), "").ok().stdout, "reports: 1\n");
 
     for log in [score.log(), history.log(), trigger.log()] {
         assert_discreet(&log);
@@ -259,7 +260,12 @@ impl<'a> SecuredClickHouse<'a> {
 
     fn rotwatch(&self, subcommand: &str, role: &str) -> Command {
         let mut command = self.deployment.rotwatch(subcommand);
-        command.args(["--roles", role]).current_dir(self.folder).envs([
+        command.args(["--roles", role]);
+        self.secured(command)
+    }
+
+    fn secured(&self, mut command: Command) -> Command {
+        command.current_dir(self.folder).envs([
             ("ROTWATCH_CLICKHOUSE__URL", &*self.url),
             ("ROTWATCH_CLICKHOUSE__USER", "rotwatch"),
             (
@@ -344,6 +350,12 @@ fn clickhouse_works_over_https_with_a_password_and_only_the_documented_grants() 
     eventually("the call's record", || (server.sql("SELECT count() FROM mcp_calls") == "1").then_some(()));
     finish(api);
     assert_eq!(server.sql("SELECT uniqExact(instance) FROM service_stats"), "5");
+    drop(server);
+
+    let server = start("forget");
+    let _score = Daemon::spawn(deployment.rotwatch("serve").args(["--roles", "score"])).ready();
+    assert_discreet(&run(server.secured(deployment.rotwatch("forget")).arg("coder-7"), "").ok().stderr);
+    assert_eq!(server.sql("SELECT count() FROM reports WHERE agent_id = 'coder-7'"), "0");
 }
 
 fn bad_clickhouse_credentials_are_named(server: &SecuredClickHouse) {

@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 use utoipa::openapi::security::SecurityRequirement;
@@ -20,6 +20,8 @@ use crate::config::{self, Secret};
 pub struct Access {
     read: Token,
     ingest: Token,
+    /// None if nobody may use its routes.
+    admin: Option<Token>,
     hosts: Hosts,
 }
 
@@ -62,12 +64,32 @@ impl Access {
         }
         // A page that points its own name at us gains nothing where every route wants a token.
         let any = listed.iter().any(|name| name == "*") || (exposed && open.is_empty() && listed.is_empty());
-        Ok(Self { read, ingest, hosts: Hosts { listed, any } })
+        let (admin, mut others) = (Token::admin(settings)?, read.secret.iter().chain(&ingest.secret));
+        // A token or a name shows that others can reach even a loopback address, as through a proxy.
+        let is_private = !exposed && listed.is_empty() && others.clone().next().is_none();
+        ensure!(
+            admin.secret.as_ref().is_none_or(|admin| others.all(|other| other.0 != admin.0)),
+            "http.admin_token must differ from the other tokens, which may not delete"
+        );
+        let admin = Some(admin).filter(|admin| admin.secret.is_some() || is_private);
+        Ok(Self { read, ingest, admin, hosts: Hosts { listed, any } })
     }
 
     pub(super) fn guard_tokens(&self, reading: OpenApiRouter, ingesting: OpenApiRouter) -> OpenApiRouter {
         let reading = reading.route_layer(from_fn_with_state(self.read.clone(), check_token));
         reading.merge(ingesting.route_layer(from_fn_with_state(self.ingest.clone(), check_token)))
+    }
+
+    pub(super) fn guard_admin(&self, routes: OpenApiRouter) -> OpenApiRouter {
+        match &self.admin {
+            Some(token) => routes.route_layer(from_fn_with_state(token.clone(), check_token)),
+            None => routes.route_layer(from_fn(async |_: Request, _: Next| {
+                ApiError(
+                    StatusCode::FORBIDDEN,
+                    "nobody may delete here: set http.admin_token on the daemon".into(),
+                )
+            })),
+        }
     }
 
     pub(super) fn guard_site(&self, routes: OpenApiRouter) -> OpenApiRouter {
@@ -90,6 +112,10 @@ impl Token {
 
     pub fn ingest(settings: &config::Http) -> Result<Self> {
         Self::new("http.ingest_token", &settings.ingest_token)
+    }
+
+    pub fn admin(settings: &config::Http) -> Result<Self> {
+        Self::new("http.admin_token", &settings.admin_token)
     }
 
     fn new(setting: &'static str, token: &Option<Secret>) -> Result<Self> {
@@ -183,6 +209,13 @@ mod tests {
         assert_eq!([refusal(TOKENS), refusal("allow_unauthenticated = true")], [None, None]);
         assert!(access("", "[::1]:1").is_ok());
         assert!(Access::new(&Config::with("").unwrap().http, "0.0.0.0:1".parse().unwrap(), false).is_ok());
+    }
+
+    #[test]
+    fn beyond_loopback_consent_to_reading_is_none_to_deleting() {
+        let admin = |settings| access(settings, "0.0.0.0:1").unwrap().admin;
+        assert!(admin("allow_unauthenticated = true").is_none());
+        assert!(admin("allow_unauthenticated = true\nadmin_token = 'a'").unwrap().secret.is_some());
     }
 
     #[test]

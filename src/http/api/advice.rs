@@ -107,7 +107,9 @@ pub async fn ask(
             StatusCode::NOT_FOUND,
             "there is no such session, and an empty call or a recommendation_result doesn't open one".into(),
         )),
-        Ok(Err(_)) | Err(_) => timed_out(count, "with the events stored but no answer from a scorer"),
+        Ok(Ok(Advice::Selected(..)) | Err(_)) | Err(_) => {
+            timed_out(count, "with the events stored but no answer from a scorer")
+        }
     }
 }
 

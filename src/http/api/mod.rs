@@ -10,6 +10,7 @@ mod discard;
 mod error;
 mod events;
 mod feed;
+mod forget;
 mod grpc;
 mod metrics;
 mod openapi;
@@ -33,6 +34,7 @@ pub use destination::DestinationId;
 pub use events::Receipt;
 
 use super::dashboard;
+use super::forget::Forgetter;
 use super::ingest::Ingest;
 use crate::formats::otlp::Settings;
 use crate::http::mcp::Tools;
@@ -47,6 +49,8 @@ pub struct Services {
     pub stats: Arc<Stats>,
     /// None without the `api` role, when only the probes and metrics answer.
     pub ingest: Option<Ingest>,
+    /// None without the `api` role.
+    pub forgetter: Option<Forgetter>,
     /// A standalone daemon's.
     pub log: Option<ReportLog>,
     pub identity: Identity,
@@ -72,14 +76,15 @@ pub fn monitoring(stats: &Arc<Stats>, access: &Access, metrics: OpenApiRouter) -
 }
 
 pub fn router(services: Services) -> Router {
-    let Services { instance, stats, ingest, log, identity, store, tools, access, budget, otlp } = services;
+    let Services { instance, stats, ingest, forgetter, log, identity, store, tools, access, budget, otlp } =
+        services;
     // Each group has its own, so that a slow query keeps no trigger or scrape waiting.
     let queue = || from_fn_with_state(QueryQueue::new(&budget), QueryQueue::run);
     let admit = from_fn_with_state(Arc::clone(&budget), budget::admit);
 
     let metrics = OpenApiRouter::new().routes(routes!(metrics::scrape)).route_layer(queue());
     let monitoring = monitoring(&stats, &access, metrics.with_state(Arc::clone(&stats)));
-    let Some(ingest) = ingest else { return with_fallbacks(monitoring.into()) };
+    let Some((ingest, forgetter)) = ingest.zip(forgetter) else { return with_fallbacks(monitoring.into()) };
 
     let mut schemas = Schemas::new();
     let mcp = OpenApiRouter::with_openapi(openapi::mcp()).route_service("/mcp", tools.over_http());
@@ -103,7 +108,9 @@ pub fn router(services: Services) -> Router {
         // `body::read` refuses other encodings, with an error that names them.
         .route_layer(RequestDecompressionLayer::new().pass_through_unaccepted(true));
 
+    let deleting = access.guard_admin(forget::routes(forgetter).route_layer(admit.clone()));
     let guarded = access.guard_tokens(reading.route_layer(admit.clone()), ingesting.route_layer(admit));
+    let guarded = guarded.merge(deleting);
     let (router, document) = monitoring.merge(access.guard_site(guarded)).split_for_parts();
     let pages = dashboard::routes().route("/openapi.json", openapi::route(document, schemas));
     with_fallbacks(router.merge(access.guard_site(pages.into())))

@@ -77,7 +77,7 @@ pub fn route(routes: OpenApi, mut schemas: Schemas) -> MethodRouter {
         }
     }
     let bearer = || SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    let tokens = [("read_token", bearer()), ("ingest_token", bearer())];
+    let tokens = [("read_token", bearer()), ("ingest_token", bearer()), ("admin_token", bearer())];
     document.components.get_or_insert_default().add_security_schemes_from_iter(tokens);
 
     let (mut document, mut all) = (json!(document), schemas.0.take_definitions(true));

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::ask_state::bit;
 use super::key::SessionKey;
 use super::session::Session;
-use super::{Applied, Engine, Refusal, Rules};
+use super::{Applied, Engine, Refusal, Rules, Selected};
 use crate::domain::event::{Cause, Event};
 use crate::domain::report::{Recommendation, Report};
+use crate::domain::units::Timestamp;
 use crate::scoring::advice::Evidence;
 use crate::scoring::health::Health;
 
@@ -20,6 +21,8 @@ pub enum Advice {
     Report(Box<Report>),
     NoSession,
     Refused(String),
+    /// Answers a request to forget, and says when that arrived.
+    Selected(Selected, Timestamp),
 }
 
 impl Engine {

@@ -5,6 +5,7 @@
 mod admission;
 mod ask;
 mod ask_state;
+mod forget;
 mod judge;
 mod key;
 mod reload;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 pub use admission::{Load, Room};
 pub use ask::Advice;
+pub use forget::{Names, Selected, Selector};
 pub use rules::Rules;
 pub use state::{Restore, StateError, StateRecord};
 

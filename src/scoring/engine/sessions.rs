@@ -9,6 +9,7 @@ use super::key::SessionKey;
 use super::seen::Pages;
 use super::session::Session;
 use crate::domain::units::Timestamp;
+use crate::scoring::context::Identity;
 
 /// A session is packed once this many others have been stored after it.
 pub const QUIET_STORES: usize = 4096;
@@ -104,6 +105,16 @@ impl Sessions {
             }
         };
         Some(&mut open.session)
+    }
+
+    /// Leaves those that are packed as they are.
+    pub fn keys_where(&self, wanted: impl Fn(&Identity) -> bool) -> Vec<SessionKey> {
+        let open = self.open.iter().filter(|(_, open)| wanted(&open.session.context.identity));
+        let packed = self
+            .packed
+            .iter()
+            .filter(|(key, it)| wanted(&Session::unpack(**key, &it.bytes).context.identity));
+        open.map(|(key, _)| *key).chain(packed.map(|(key, _)| *key)).collect()
     }
 
     pub fn open_mut(&mut self) -> impl Iterator<Item = &mut Session> {

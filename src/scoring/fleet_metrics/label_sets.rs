@@ -55,6 +55,14 @@ impl Default for LabelSets {
     }
 }
 
+impl LabelSet {
+    pub(super) fn clear_if_unused(&mut self) {
+        if self.holders == 0 && self.values.iter().any(|value| value != OTHER) {
+            *self = Self::default();
+        }
+    }
+}
+
 impl LabelSets {
     pub fn new(settings: &Metrics) -> Result<Self, String> {
         if !(1..=MOST_SOURCES).contains(&settings.max_sources) {
@@ -83,6 +91,15 @@ impl LabelSets {
     /// Those with a committed event.
     pub fn heard(&self) -> Vec<LabelSet> {
         self.lock().iter().filter(|source| source.heard_at.is_some()).cloned().collect()
+    }
+
+    /// Drops the sources that have no session left, and a label whose key and value are `forgotten`.
+    pub fn forget(&self, forgotten: impl Fn(&str, &str) -> bool) {
+        for source in self.lock().iter_mut() {
+            if self.settings.labels.iter().zip(&source.values).any(|(key, value)| forgotten(key, value)) {
+                source.clear_if_unused();
+            }
+        }
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Vec<LabelSet>> {

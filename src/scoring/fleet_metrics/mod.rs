@@ -50,6 +50,8 @@ struct Row {
     new: Option<Counts>,
     sealed: Counts,
     heard_at: Option<Timestamp>,
+    /// A session has been erased, and no `publish` has yet found others.
+    has_erased: bool,
 }
 
 #[derive(Default)]
@@ -94,6 +96,12 @@ impl FleetMetrics {
         }
     }
 
+    /// As `forget`, and the source's series go too if this was its last session.
+    pub fn erase(&mut self, slot: MetricSlot) {
+        self.forget(slot);
+        self.row(slot).into_iter().for_each(|row| row.has_erased = true);
+    }
+
     /// Marks the end of a batch. A counter can't fall, so what comes later waits for a commit of its own.
     pub fn seal(&mut self) {
         for Row { new, sealed, .. } in self.rows.iter_mut().flatten() {
@@ -118,7 +126,12 @@ impl FleetMetrics {
             source.heard_at = source.heard_at.max(row.heard_at);
             if row.sessions == 0 && row.new.is_none() {
                 source.holders -= 1;
+                if row.has_erased {
+                    source.clear_if_unused();
+                }
                 *held = None;
+            } else if row.sessions > 0 {
+                row.has_erased = false;
             }
         }
     }

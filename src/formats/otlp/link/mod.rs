@@ -7,6 +7,7 @@
 
 mod calls;
 mod context;
+mod forget;
 mod step;
 mod table;
 mod tools;

@@ -33,6 +33,10 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
         self.rows.get(&key).map(|(_, value)| value)
     }
 
+    pub fn keys_where(&self, wanted: impl Fn(&T) -> bool) -> BTreeSet<Key> {
+        self.rows.iter().filter(|(_, (_, value))| wanted(value)).map(|(key, _)| *key).collect()
+    }
+
     pub fn insert(&mut self, key: Key, value: T, now: Timestamp) {
         self.remove(key);
         self.by_age.insert((now, key));

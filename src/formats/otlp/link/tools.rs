@@ -9,6 +9,7 @@ use crate::domain::units::{Timestamp, hash};
 use crate::formats::codec::json;
 use crate::formats::otlp::span::{Kind, Span, SpanId, Tool};
 use crate::formats::otlp::values::Nanos;
+use crate::scoring::engine::Selector;
 
 /// With embeddings, more could take a trace's record past a broker's 1 MB.
 const EARLY_TOOLS: usize = 8;
@@ -24,6 +25,10 @@ pub struct EarlyTool {
 }
 
 impl EarlyTool {
+    pub fn is_selected_by(&self, selector: &Selector) -> bool {
+        json::parse::<Span>(self.span.as_bytes()).is_ok_and(|span| span.is_selected_by(selector))
+    }
+
     /// Whether `span` is its call, or shows that its call won't come.
     pub fn is_released_by(&self, span: &Span) -> bool {
         let is_call =
