@@ -8,6 +8,7 @@ imagePullSecrets: []
 fullnameOverride: ""
 
 # Any setting in config/default.toml, for every role. It goes into a ConfigMap, so keep secrets out.
+# Running pods reload `model`, `policy` and `trigger`. A change to the rest rolls them.
 config:
   kafka:
     brokers: kafka:9092
@@ -16,7 +17,8 @@ config:
   log:
     format: json
 
-# A Secret of yours with the keys `read` and `ingest`. With "", set config.http.allow_unauthenticated.
+# A Secret of yours with the keys `read`, `ingest` and, to allow forgetting over HTTP, `admin`.
+# With "", set config.http.allow_unauthenticated.
 tokenSecret: rotwatch-tokens
 
 # Settings whose values are in Secrets of yours.
@@ -112,6 +114,17 @@ alerts:
   latencySeconds: 5
   silenceSeconds: 900
   silenceBy: [team] # from metrics.labels; not version or model, whose old values fall silent by design
+  agents:
+    by: [team] # from metrics.labels; each combination is judged by itself
+    unhealthyShare: 0.25 # of live sessions, degraded or critical
+    leastSessions: 5 # fewer are too few for a share
+    overflows: 3 # in 15 minutes
+    usdPerHour: 100
+
+# dashboards/rotwatch.json, in a ConfigMap for Grafana's sidecar to find by these labels.
+grafana:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 # Scales the scorers on their consumer group's lag. Needs KEDA.
 keda:

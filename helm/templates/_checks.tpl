@@ -18,11 +18,11 @@
 {{- if and $values.api.enabled (not (or $values.tokenSecret ($config.http).allow_unauthenticated)) -}}
   {{- fail "set tokenSecret, or config.http.allow_unauthenticated=true" -}}
 {{- end -}}
-{{- if or (hasKey $values.secrets "http.read_token") (hasKey $values.secrets "http.ingest_token") -}}
+{{- if or (hasKey $values.secrets "http.read_token") (hasKey $values.secrets "http.ingest_token") (hasKey $values.secrets "http.admin_token") -}}
   {{- fail "the tokens come from tokenSecret, not from secrets" -}}
 {{- end -}}
-{{- if and $values.trigger.enabled (not (or $values.trigger.args ($config.trigger).route)) -}}
-  {{- fail "the trigger has nothing to call: set trigger.args or config.trigger.route" -}}
+{{- if and $values.trigger.enabled (not (or $values.trigger.args ($config.trigger).route ($config.trigger).notify)) -}}
+  {{- fail "the trigger has nothing to call: set trigger.args, config.trigger.route or config.trigger.notify" -}}
 {{- end -}}
 {{- if and $values.alerts.enabled (not $values.serviceMonitor.enabled) -}}
   {{- fail "alerts select the ServiceMonitor's labels: set serviceMonitor.enabled=true" -}}
@@ -42,7 +42,7 @@
       {{- include "rotwatch.refuseSecrets" (list (print $path "." $key) $inner) -}}
     {{- end -}}
   {{- end -}}
-{{- else if and $value (or (regexMatch "[._](password|passphrase|secret|token|key\\.pem|oauthbearer\\.config)$" $path) (regexMatch "://[^/]*@" (toString $value))) -}}
-  {{- fail (print $path " would be stored in a ConfigMap: name a Secret in `secrets` or `tokenSecret`") -}}
+{{- else if and $value (or (regexMatch "[._](password|passphrase|secret|slack|token|key\\.pem|oauthbearer\\.config)$" $path) (regexMatch "://[^/]*@" (toString $value))) -}}
+  {{- fail (print $path " would be stored in a ConfigMap: name a Secret in `secrets` or `tokenSecret`, or mount one and give the key's _file form") -}}
 {{- end -}}
 {{- end }}

@@ -12,11 +12,12 @@
 {{- end -}}
 {{- $serves := ne $role "trigger" -}}
 {{- $secrets := deepCopy $all.secrets -}}
-{{- if and $all.tokenSecret $serves -}}
+{{- if $all.tokenSecret -}}
   {{- $_ := set $secrets "http.read_token" (dict "name" $all.tokenSecret "key" "read") -}}
 {{- end -}}
 {{- if and $all.tokenSecret (eq $role "api") -}}
   {{- $_ := set $secrets "http.ingest_token" (dict "name" $all.tokenSecret "key" "ingest") -}}
+  {{- $_ := set $secrets "http.admin_token" (dict "name" $all.tokenSecret "key" "admin" "optional" true) -}}
 {{- end -}}
 {{- if $serves }}{{ $_ := unset $secrets "trigger.secret" }}{{ end -}}
 metadata:
@@ -25,7 +26,8 @@ metadata:
     app.kubernetes.io/component: {{ $role }}
     {{- with $pod.podLabels }}{{ toYaml . | nindent 4 }}{{ end }}
   annotations:
-    checksum/config: {{ include "rotwatch.config" $root | sha256sum | quote }}
+    {{- /* Pods reload these three sections from the ConfigMap, and so needn't roll for them. */}}
+    checksum/config: {{ omit $all.config "model" "policy" "trigger" | toJson | sha256sum | quote }}
     {{- with $pod.podAnnotations }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
   automountServiceAccountToken: false
@@ -52,7 +54,7 @@ spec:
     - name: rotwatch
       image: {{ print $all.image.repository ":" ($all.image.tag | default $root.Chart.AppVersion) | quote }}
       imagePullPolicy: {{ $all.image.pullPolicy }}
-      {{- $command := $serves | ternary (list "serve" "--roles" $role) (prepend ($own.args | default list) "trigger") }}
+      {{- $command := $serves | ternary (list "serve" "--roles" $role) (concat (list "trigger" "--listen" "0.0.0.0:7411") ($own.args | default list)) }}
       args: {{ concat (list "--config" "/etc/rotwatch/rotwatch.toml") $command | toJson }}
       env:
         - name: ROTWATCH_INSTANCE
@@ -62,7 +64,6 @@ spec:
           valueFrom: {secretKeyRef: {{ toJson $secret }}}
         {{- end }}
         {{- with $pod.env }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- if $serves }}
       ports:
         - {name: http, containerPort: 7411}
       livenessProbe:
@@ -72,7 +73,7 @@ spec:
         httpGet: {path: /readyz, port: http}
         periodSeconds: 5
         timeoutSeconds: 5
-      {{- else }}
+      {{- if not $serves }}
       workingDir: /var/lib/rotwatch
       {{- end }}
       {{- if eq $role "api" }}

@@ -2,6 +2,7 @@
 {{- $alerts := .Values.alerts }}
 {{- $ours := printf "namespace=%q, job=\"%s-pods\"" .Release.Namespace (include "rotwatch.name" .) }}
 {{- $source := concat (list "namespace" "job") $alerts.silenceBy | join ", " }}
+{{- $team := concat (list "namespace" "job") $alerts.agents.by | join ", " }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -14,7 +15,7 @@ spec:
   groups:
     - name: rotwatch
       rules:
-        {{- range $role := list "api" "normalize" "score" "history" }}
+        {{- range $role := list "api" "normalize" "score" "history" "trigger" }}
         {{- if (get $.Values $role).enabled }}
         - alert: RotwatchDown
           expr: absent(up{ {{- $ours }}, role="{{ $role }}"} == 1)
@@ -77,4 +78,45 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Agents stopped sending events without ending their sessions. Check their instrumentation.
+        {{- if .Values.trigger.enabled }}
+        - alert: RotwatchTriggerStalled
+          expr: rotwatch_trigger_stalled{ {{- $ours }}} > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The trigger is paused, capped or cut off, or its settings are bad. Its /readyz gives the cause.
+        - alert: RotwatchTriggerFailing
+          expr: >-
+            sum by (namespace, job)
+            (increase(rotwatch_trigger_outcomes_total{ {{- $ours }}, outcome=~"failed|unknown|retrying"}[5m])) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Advice isn't reaching agents. The trigger's output gives the cause.
+        {{- end }}
+    - name: rotwatch-agents
+      rules:
+        - alert: RotwatchSessionsUnhealthy
+          expr: >-
+            sum by ({{ $team }}) (rotwatch_live_agents{ {{- $ours }}, status=~"degraded|critical"})
+            / (sum by ({{ $team }}) (rotwatch_live_agents{ {{- $ours }}}) >= {{ int64 $alerts.agents.leastSessions }})
+            > {{ $alerts.agents.unhealthyShare }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: '{{ "{{ $value | humanizePercentage }}" }} of these live sessions are degraded or critical.'
+        - alert: RotwatchOverflows
+          expr: >-
+            sum by ({{ $team }}) (increase(rotwatch_overflows_total{ {{- $ours }}}[15m]))
+            >= {{ int64 $alerts.agents.overflows }}
+          labels: {severity: warning}
+          annotations:
+            summary: 'Providers refused about {{ "{{ $value | printf \"%.0f\" }}" }} calls as too long in 15 minutes.'
+        - alert: RotwatchSpendHigh
+          expr: >-
+            sum by ({{ $team }}) (increase(rotwatch_cost_usd_total{ {{- $ours }}}[1h]))
+            > {{ $alerts.agents.usdPerHour }}
+          labels: {severity: warning}
+          annotations:
+            summary: 'These agents spent about {{ "{{ $value | printf \"%.0f\" }}" }} dollars in the last hour.'
 {{- end }}

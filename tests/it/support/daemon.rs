@@ -15,8 +15,13 @@ pub struct Daemon {
 impl Daemon {
     /// `command` is the binary with its subcommand and settings. It gets a free port.
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_listening(command.args(["--listen", "127.0.0.1:0"]))
+    }
+
+    /// For a `command` that has its `--listen`.
+    pub fn spawn_listening(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
-        let command = command.args(["--listen", "127.0.0.1:0"]).stdin(Stdio::null()).stdout(Stdio::null());
+        let command = command.stdin(Stdio::null()).stdout(Stdio::null());
         let child = command.stderr(log.reopen().unwrap()).spawn().unwrap();
         let mut daemon = Self { child, log, url: String::new() };
         daemon.url = eventually("the daemon to listen", || {
