@@ -319,8 +319,8 @@ fn a_call_that_a_kill_cut_short_is_reported_and_its_overflow_advice_comes_again_
     assert_eq!(scene.happen([full("a")]).calls().len(), 1);
     assert_eq!(scene.restart(rules()).scheduler.notices[0].outcome, DeliveryStatus::Unknown);
     assert_eq!(scene.results(), [Failed]);
-    assert!(scene.happen([full("a")]).recovery(298).is_empty());
-    assert_eq!(scene.happen([full("a")]).recovery(10).len(), 1);
+    assert!(scene.happen([full("a")]).recovery(299).is_empty());
+    assert_eq!(scene.wait(1).happen([full("a")]).recovery(10).len(), 1);
 }
 
 #[test]
