@@ -62,9 +62,11 @@ fn the_quick_start_works_as_written() {
     daemon.expect("the quick start has a daemon").stop();
     assert!(has_demo);
 
-    let [replayed, checked, _slept, receipt, report] = printed.as_slice() else {
+    let [summary, replayed, checked, _slept, receipt, report] = printed.as_slice() else {
         panic!("the quick start has other commands, which printed {printed:?}");
     };
+    assert_contains(summary, "Costliest sessions");
+    assert_contains(&fs::read_to_string(home.join("report.html")).unwrap(), "Costliest sessions");
     assert_contains(replayed, "cc-1");
     assert_contains(checked, "they load");
     assert_eq!(serde_json::from_str::<Value>(receipt).unwrap()["accepted"], 1);

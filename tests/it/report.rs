@@ -110,7 +110,7 @@ fn an_unknown_price_is_counted_and_never_shown_as_nothing() {
     let unpriced = from_events(&quarter(), &["--label", &label]);
     assert_eq!(json!([unpriced["cost_usd"], unpriced["unpriced_calls"]]), json!([null, 1]));
     let worst = pick(&unpriced["worst_sessions"], &["lowest_at", "limiting_signal"]);
-    assert_eq!(worst[0][0].as_str().map(|at| &at[..10]), Some("2026-02-02"), "{worst}");
+    assert_eq!(worst[0][0], "2026-02-02T09:00:01.000Z", "{worst}");
     let screen = run(&mut report(&["-", "--label", &label]), quarter()).ok().stdout;
     assert_contains(&screen, "1 call with no known price");
     assert!(!screen.contains('$'), "{screen}");
@@ -202,7 +202,9 @@ fn a_copied_or_forked_transcript_is_billed_once() {
         json!({"type": "assistant", "sessionId": session, "uuid": format!("{session}-{n}"), "timestamp": format!("2026-03-01T09:0{n}:00Z"), "message": message})
     };
     let home = TempDir::new().unwrap();
-    for (name, session, replies) in [("a", "s1", 2), ("a-copy", "s1", 2), ("fork", "s2", 3)] {
+    for (name, session, replies) in
+        [("a", "s1", 2), ("a-copy", "s1", 2), ("fork", "s2", 3), ("unused-fork", "s3", 2)]
+    {
         let transcript = lines(&Vec::from_iter((0..replies).map(|n| reply(session, n))));
         fs::write(home.path().join(format!("{name}.jsonl")), transcript).unwrap();
     }
@@ -217,6 +219,15 @@ fn a_copied_or_forked_transcript_is_billed_once() {
             json!([2, 3, 0.9])
         );
     }
+}
+
+#[test]
+fn a_session_is_among_the_worst_for_its_lowest_moment_in_any_hour() {
+    let call = |hour: u32, tokens: u32| json!({"type": "llm_call", "agent_id": "a", "model": "gpt-4o", "input_tokens": tokens, "timestamp": format!("2026-03-01T0{hour}:30:00Z")});
+    let compacted = json!({"type": "compacted", "agent_id": "a", "tokens_after": 900, "timestamp": "2026-03-01T03:00:00Z"});
+    let summary = from_events(&lines(&[call(1, 1000), call(2, 127_000), compacted, call(4, 1000)]), &[]);
+    let worst = pick(&summary["worst_sessions"], &["lowest_at", "limiting_signal"]);
+    assert_eq!(worst, json!([["2026-03-01T02:30:00.000Z", "overflow"]]));
 }
 
 #[test]

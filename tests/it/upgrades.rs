@@ -41,6 +41,16 @@ fn ageless(serve: &mut Command) -> Daemon {
     .ready()
 }
 
+#[track_caller]
+fn assert_reported_as_unpriced(daemon: &Daemon) {
+    let arguments = ["report", "--format", "json", "--until", "2026-03-02", "--url", &daemon.url];
+    let summary = run(rotwatch().args(arguments), "").ok().json().remove(0);
+    assert_eq!(
+        json!([summary["sessions"], summary["unpriced_calls"], summary["cost_usd"]]),
+        json!([2, 2, null])
+    );
+}
+
 /// A resend of a stored event, and a new call.
 fn carry_on(daemon: &Daemon) {
     let call = |id: &str| json!({"type": "llm_call", "agent_id": "coder-7", "session_id": "s1", "timestamp": "2026-03-01T09:01:00Z", "event_id": id, "input_tokens": 16_000});
@@ -72,6 +82,7 @@ fn the_sqlite_file_of_version_1_opens_whole() {
     std::fs::write(home.path().join("rotwatch.db"), unzipped("v1/rotwatch.db.gz")).unwrap();
     let daemon = ageless(rotwatch().arg("serve").current_dir(&home));
     assert_eq!(sqlite_rows(&home.path().join("rotwatch.db"), RELEASED_USAGE.0), RELEASED_USAGE.1);
+    assert_reported_as_unpriced(&daemon);
     carry_on(&daemon);
     let reports = daemon.get("/v1/reports").1["reports"].take();
     assert_eq!(reports.as_array().unwrap().len(), REPORTS_STORED + 1);
@@ -160,6 +171,7 @@ fn the_clickhouse_database_of_version_1_opens_whole() {
     assert_eq!(deployment.await_history(REPORTS_STORED + 1).len(), REPORTS_STORED + 1);
     assert_eq!(deployment.sql("SELECT signal FROM triggers ORDER BY timestamp"), ["clash", "poisoning"]);
     assert_eq!(deployment.sql(RELEASED_USAGE.0), RELEASED_USAGE.1);
+    assert_reported_as_unpriced(&daemon);
 
     // As when its reports had run out before the upgrade.
     let older = ["SELECT sum(sessions) FROM model_health", "SELECT tool, peak_tokens FROM tool_usage"];

@@ -31,7 +31,9 @@ pub fn over_time(days: &[Group], total: &Figures) -> Html {
     let (first, last) = (day(total), total.last_at.unwrap_or_default().0 / DAY_MILLIS);
     let step = if last - first < MOST_COLUMNS { 1 } else { 7 * ((last - first) / (7 * MOST_COLUMNS) + 1) };
     let is_priced = total.cost_usd.is_some();
-    let spell = |value: f64| if is_priced { words::dollars(Some(value)) } else { words::count(value as i64) };
+    let spell = |value: f64| {
+        if is_priced { words::dollars(Some(value)).replace(".00", "") } else { value.to_string() }
+    };
     let date = |day: i64| words::day(Timestamp(day * DAY_MILLIS));
 
     let mut columns = vec![Column::default(); ((last - first) / step + 1) as usize];
@@ -61,7 +63,7 @@ pub fn over_time(days: &[Group], total: &Figures) -> Html {
         |labels: Vec<String>| Html::from_iter(labels.into_iter().map(|label| Html::new("span", label)));
     let mut dates = vec![date(first), date(last)];
     dates.dedup();
-    let period = if step == 1 { "day".into() } else { format!("{step} days") };
+    let period = if step == 1 { "day".into() } else { format!("span of {step} days") };
     let legend = match is_priced {
         true => [
             Html::new("span.key", format!("Cost of each {period}")),
@@ -78,8 +80,8 @@ pub fn over_time(days: &[Group], total: &Figures) -> Html {
     [Html::new("p.note", legend), Html::new("div.chart", chart)].into()
 }
 
-/// To a round number whose half is round too.
+/// To the next whole multiple of a power of ten.
 fn round_up(value: f64) -> f64 {
-    let unit = 2.0 * 10_f64.powf((value / 2.0).log10().floor());
+    let unit = 10_f64.powf(value.log10().floor());
     (value / unit).ceil() * unit
 }

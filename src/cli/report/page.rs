@@ -31,12 +31,11 @@ fn content(document: &Document) -> Html {
     let cards = [
         card("Over time", charts::over_time(days, &summary.total)),
         savings(document),
-        what_if(document),
-        misses(summary),
         context(summary),
-        breakdowns.map(|(by, groups)| breakdown(by, groups)).collect(),
         tools("Tools", &summary.tools),
+        misses(summary),
         tools("MCP servers", &summary.mcp_servers),
+        breakdowns.map(|(by, groups)| breakdown(by, groups)).collect(),
         costliest(summary),
         worst(summary),
         forced(summary),
@@ -47,6 +46,7 @@ fn content(document: &Document) -> Html {
         Html::new("p.note", words::span(&summary.total)),
         words::unpriced(document).map(|text| Html::new("p.notice", text)).unwrap_or_default(),
         tiles(summary),
+        what_if(document),
         Html::new("div.cards", cards),
         Html::new("p.note", footer),
     ]
@@ -164,7 +164,7 @@ fn misses(summary: &Summary) -> Html {
 fn context(summary: &Summary) -> Html {
     let most = summary.context.first().map(|part| part.share);
     let rows = summary.context.iter().filter(|part| part.share >= 0.005).map(|part| {
-        let name = with_bar(&words::plain(&part.kind), words::share(Some(part.share), most), None);
+        let name = with_bar(&words::kind(&part.kind), words::share(Some(part.share), most), None);
         (name, [words::percent(Some(part.share)).into()])
     });
     table("What fills the contexts", "", ["Share"], rows)

@@ -26,7 +26,7 @@ pub struct Saving {
 pub fn largest(summary: &Summary, thrifty: &Comparison) -> Vec<Saving> {
     let misses = summary.cache_miss_causes.iter().filter_map(|miss| {
         let change = match miss.cause.parse().ok()? {
-            CacheMiss::Idle => "Don't come back to a large context after its cache expires",
+            CacheMiss::Idle => "Compact before a break, or keep the cache longer",
             CacheMiss::ModelChanged => "Keep to one model in a session",
             CacheMiss::PrefixChanged => "Leave the system prompt, tools and history unedited",
         };
@@ -46,7 +46,7 @@ pub fn largest(summary: &Summary, thrifty: &Comparison) -> Vec<Saving> {
 
 fn compacting(Summary { total, .. }: &Summary, thrifty: &Comparison) -> Option<Saving> {
     let left_to_pay = words::share(Some(thrifty.simulated.cost_usd), Some(thrifty.actual.cost_usd))?;
-    let simulated = words::counted(thrifty.sessions as i64, "session");
+    let simulated = words::counted(total.sessions.min(thrifty.sessions as i64), "session");
     let scaled = if (thrifty.sessions as i64) < total.sessions { ", and scaled to all" } else { "" };
     Some(saving(
         "Compact when it pays, with cost_advice = true",

@@ -63,7 +63,7 @@ fn headline(document: &Document) -> Vec<String> {
         .map(|miss| format!("{} {}", words::plain(&miss.cause), words::dollars(miss.cost_usd)));
     let kinds = context
         .iter()
-        .map(|part| format!("{} {}", words::plain(&part.kind), words::percent(Some(part.share))));
+        .map(|part| format!("{} {}", words::kind(&part.kind), words::percent(Some(part.share))));
     let compactions = format!(
         "Compactions   {}, of which {} forced in mid-task; {} refused as too long",
         words::count(total.compactions),
@@ -124,7 +124,7 @@ fn tools(summary: &Summary) -> Vec<String> {
 
 fn sessions(summary: &Summary) -> Vec<String> {
     let row = |name: String, place: &str, figure: String, when: String| {
-        format!("  {} {} {figure:>7}  {when}", fit(&name, 13), fit(place, 10))
+        format!("  {} {} {figure:>7} {when}", fit(&name, 12), fit(place, 10))
     };
     let of = |session: &Session, figure, when| {
         let name = words::session_name(&session.agent_id, session.session_id.as_deref());
@@ -133,11 +133,11 @@ fn sessions(summary: &Summary) -> Vec<String> {
     let costliest = summary.costliest_sessions.iter().filter(|session| session.figures.cost_usd.is_some());
     let costliest = costliest.take(ROWS).map(|session| {
         let began = session.figures.first_at.map(words::day).unwrap_or_default();
-        of(session, words::cost(&session.figures), format!("{began}  {}", words::why_costly(session)))
+        of(session, words::cost(&session.figures), format!("{began} {}", words::why_costly(session)))
     });
     let worst = summary.worst_sessions.iter().take(ROWS).map(|session| {
         let when =
-            format!("{}  {}", words::minute(session.at_lowest.lowest_at), words::why_unhealthy(session));
+            format!("{} {}", words::minute(session.at_lowest.lowest_at), words::why_unhealthy(session));
         of(session, words::score(session.figures.lowest_score), when)
     });
     let forced = summary.latest_forced_compactions.iter().take(ROWS).map(|forced| {

@@ -7,7 +7,7 @@ use crate::domain::units::{Timestamp, Tokens};
 use crate::scoring::what_if::{Comparison, Totals};
 use crate::store::summary::{Figures, Group, Session};
 
-pub const NOTHING: &str = "There are no sessions to report on.";
+pub const NOTHING: &str = "There are no model calls to report on.";
 
 pub fn count(number: i64) -> String {
     Tokens(number.max(0).cast_unsigned()).to_string()
@@ -66,9 +66,21 @@ pub fn span(figures: &Figures) -> String {
     if first == last { first } else { format!("{first} to {last}") }
 }
 
-/// One of our own names, such as `tool_result`.
+/// One of our own names, such as `model_changed`.
 pub fn plain(name: &str) -> String {
     name.replace('_', " ")
+}
+
+pub fn kind(name: &str) -> String {
+    match name {
+        "system" => "system prompt".into(),
+        "tools" => "tool definitions".into(),
+        "task" => "user prompts".into(),
+        "reply" => "replies".into(),
+        "summary" => "summaries".into(),
+        "tool_result" | "message" | "document" => plain(name) + "s",
+        other => plain(other),
+    }
 }
 
 pub fn group_name(group: &Group) -> &str {
@@ -101,13 +113,13 @@ pub fn why_costly(Session { figures, .. }: &Session) -> String {
     let peak = tokens(figures.peak_tokens.unwrap_or_default());
     let missed = share(figures.cache_miss_usd, figures.cost_usd).filter(|share| *share >= 0.005);
     let missed = missed.map(|share| format!(", {} misses", percent(Some(share)))).unwrap_or_default();
-    format!("{}, up to {peak}{missed}", counted(figures.llm_calls, "call"))
+    format!("{}, peak {peak}{missed}", counted(figures.llm_calls, "call"))
 }
 
 pub fn why_unhealthy(Session { figures, at_lowest, .. }: &Session) -> String {
     let signal = plain(at_lowest.limiting_signal.as_deref().unwrap_or("unhealthy"));
     match figures.overflows {
-        0 => format!("{signal}, up to {}", tokens(figures.peak_tokens.unwrap_or_default())),
+        0 => format!("{signal}, peak {}", tokens(figures.peak_tokens.unwrap_or_default())),
         refused => format!("{signal}, {} refused", counted(refused, "call")),
     }
 }

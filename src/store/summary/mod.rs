@@ -32,6 +32,7 @@ pub struct Summary {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Figures {
+    /// Those that called a model.
     pub sessions: i64,
     /// Of the calls that have a price. Null if none has.
     pub cost_usd: Option<f64>,

@@ -20,7 +20,8 @@ const OTHER: &str = "(other)";
 
 /// Dollars are rounded to the unit that they are billed in, so the order of adding makes no difference.
 /// Columns name their view, or ClickHouse would take them for the sums of the same names.
-const FIGURES: &str = "count(DISTINCT agent_id || char(31) || session_id) AS sessions, \
+const FIGURES: &str = "\
+    count(DISTINCT CASE WHEN usage.llm_calls > 0 THEN agent_id || char(31) || session_id END) AS sessions, \
     round(sum(usage.cost_usd), 9) AS cost_usd, sum(usage.llm_calls) AS llm_calls, \
     sum(usage.unpriced_calls) AS unpriced_calls, sum(usage.cache_misses) AS cache_misses, \
     round(sum(usage.cache_miss_usd), 9) AS cache_miss_usd, sum(usage.input_tokens) AS input_tokens, \
@@ -28,6 +29,9 @@ const FIGURES: &str = "count(DISTINCT agent_id || char(31) || session_id) AS ses
     sum(usage.output_tokens) AS output_tokens, sum(usage.compactions) AS compactions, \
     sum(usage.overflows) AS overflows, max(usage.peak_tokens) AS peak_tokens, \
     min(usage.lowest_score) AS lowest_score, min(usage.first_at) AS first_at, max(usage.last_at) AS last_at";
+/// Leaves out a group in which nothing happened, such as the start of a session before its model is named.
+const ACTIVE: &str =
+    "HAVING (sum(usage.llm_calls) > 0 OR sum(usage.cost_usd) != 0 OR sum(usage.compactions) > 0)";
 const COSTLIEST: &str = "ORDER BY cost_usd DESC NULLS LAST, input_tokens DESC";
 const FORCED: &str = "AND mid_task AND (forced IS NULL OR forced)";
 
@@ -35,7 +39,7 @@ impl Store {
     /// The queries run in turn, so that other askers get theirs in between.
     pub async fn summary(&self, which: &Selection) -> Result<Summary> {
         let of = Summarizer { store: self, which: which.in_whole_hours() };
-        let total = self.select(of.select(FIGURES, "usage").then("HAVING count(*) > 0")).await?.pop();
+        let total = self.select(of.select(FIGURES, "usage").then(ACTIVE)).await?.pop();
         let (cache_miss_causes, tools) = (of.miss_causes().await?, of.tools().await?);
         let forced = |columns| of.select(columns, "compactions").then(FORCED);
         let latest = forced("timestamp, agent_id, session_id, labels, tokens_freed")
@@ -45,7 +49,7 @@ impl Store {
             by: of.breakdowns().await?,
             context: of.context().await?,
             costliest_sessions: of.sessions(COSTLIEST).await?,
-            worst_sessions: of.sessions("HAVING lowest_score <= 80 ORDER BY lowest_score").await?,
+            worst_sessions: of.sessions("AND min(usage.lowest_score) <= 80 ORDER BY lowest_score").await?,
             forced_compactions: self.count(forced("count(*) AS count")).await?.cast_signed(),
             latest_forced_compactions: self.select(latest).await?,
             mcp_servers: mcp_servers(&tools),
@@ -66,8 +70,9 @@ impl Summarizer<'_> {
     }
 
     async fn breakdowns(&self) -> Result<BTreeMap<String, Vec<Group>>> {
-        let days =
-            self.select(&format!("day AS name, {FIGURES}"), "usage").then("GROUP BY name ORDER BY name");
+        let days = self
+            .select(&format!("day AS name, {FIGURES}"), "usage")
+            .then(&format!("GROUP BY name {ACTIVE} ORDER BY name"));
         let mut by = BTreeMap::from([("day".to_owned(), self.store.select(days).await?)]);
         let label = |key: &str| Grouping::Label(key.into());
         for grouping in [Grouping::Model, label("project"), label("team"), self.which.by.clone()] {
@@ -81,7 +86,7 @@ impl Summarizer<'_> {
     async fn groups(&self, grouping: &Grouping) -> Result<Vec<Group>> {
         let (name, key) = grouping.column(self.store);
         let sql = self.select(&format!("{name} AS name, {FIGURES}"), "usage");
-        let order = format!("GROUP BY name {COSTLIEST}, name LIMIT {}", MOST_GROUPS + 1);
+        let order = format!("GROUP BY name {ACTIVE} {COSTLIEST}, name LIMIT {}", MOST_GROUPS + 1);
         let mut groups =
             self.store.select::<Group>(key.into_iter().fold(sql, Sql::bind_first).then(&order)).await?;
         if groups.len() > MOST_GROUPS {
@@ -135,8 +140,9 @@ impl Summarizer<'_> {
             figures: Figures,
         }
         let sql = self.select(&format!("agent_id, session_id, {FIGURES}"), "usage");
-        let sql =
-            sql.then(&format!("GROUP BY agent_id, session_id {order}, agent_id, session_id LIMIT {LISTED}"));
+        let sql = sql.then(&format!(
+            "GROUP BY agent_id, session_id {ACTIVE} {order}, agent_id, session_id LIMIT {LISTED}"
+        ));
         let mut sessions = Vec::new();
         for Row { agent_id, session_id, figures } in self.store.select(sql).await? {
             let which = Selection {
