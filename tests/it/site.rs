@@ -32,7 +32,8 @@ impl Site {
     pub fn on_clickhouse(deployment: &Deployment) -> Self {
         let serve = || deployment.rotwatch("serve");
         let site = Self::start(vec![serve(), with_args(serve(), &["--roles", "api"])]);
-        eventually("the tables", || (site.get("/v1/stats", &[]).0 == 200).then_some(()));
+        let version = || deployment.try_sql("SELECT max(version) FROM schema_migrations");
+        eventually("the last migration", || (version() == Ok(vec!["2".into()])).then_some(()));
         Self { deployment: Some(deployment.clone()), ..site }
     }
 
