@@ -12,11 +12,15 @@ use super::window::Bucket;
 use super::{Activity, Context, Effect, Shrinkage};
 use crate::domain::event::{Kind, LlmCall, Usage};
 use crate::domain::units::{Timestamp, Tokens};
-use crate::scoring::models::{Lesson, Models};
+use crate::scoring::models::{Lesson, ModelClues, Models};
 use crate::scoring::settings::Scoring;
 
 /// Two tokenizers count one text within this factor. A call further off isn't the same conversation.
 const TOKENIZERS_DIFFER: f64 = 2.0;
+/// Another model's count from this share of the context's is taken for the same conversation at once.
+const COUNTED_ALIKE: f64 = 0.9;
+/// Overflow advice never comes before this share of a limit.
+const CROWDED: f64 = 0.5;
 /// A context under this share of a limit fits it, however it is counted.
 const WELL_WITHIN: f64 = 0.7;
 /// A call this many times smaller than the context is on the side, even if it goes to the same model.
@@ -75,7 +79,7 @@ impl Context {
             call.to_mut().usage = Usage { input_tokens: last_pass, ..call.usage };
         }
         let mut hindsight = None;
-        if at >= previous && !self.is_on_the_side(&call, scoring) {
+        if at >= previous && !self.is_on_the_side(&call, models, scoring) {
             hindsight = self.measure(&call, at, models, scoring);
             if call.gives_size() {
                 self.attribute(&mut charge, prompt, rates, scoring);
@@ -109,7 +113,8 @@ impl Context {
         })
     }
 
-    fn is_on_the_side(&mut self, call: &LlmCall, scoring: &Scoring) -> bool {
+    fn is_on_the_side(&mut self, call: &LlmCall, models: &Models, scoring: &Scoring) -> bool {
+        let may_be_a_switch = self.is_a_doubtful_switch(call, models);
         let Activity { size, side_calls, .. } = &mut self.activity;
         let (tokens, is_another) =
             (call.usage.input_tokens, self.identity.model.is_another(call.model.as_deref()));
@@ -124,14 +129,29 @@ impl Context {
         }
         let is_small = tokens < scoring.size.least_fall_tokens;
         // After a compaction the size is only an estimate, so a call has to be small as well.
-        let is_aside = tokens.times(TOKENIZERS_DIFFER) < size.tokens.min(size.projected())
+        let is_far_smaller = tokens.times(TOKENIZERS_DIFFER) < size.tokens.min(size.projected())
             && (size.calls > 0 || is_small)
-            && (is_another || (size.calls > 0 && is_small && tokens.times(TINY) < size.tokens))
-            && side_calls.take(tokens, &scoring.size);
+            && (is_another || (size.calls > 0 && is_small && tokens.times(TINY) < size.tokens));
+        let is_aside =
+            (is_far_smaller || may_be_a_switch) && side_calls.take(tokens, may_be_a_switch, &scoring.size);
         if !is_aside {
             *side_calls = SideCalls::default();
         }
         is_aside
+    }
+
+    /// A somewhat smaller call to another model may be a switch, or a large call on the side. Only the next
+    /// call can tell, which is worth waiting for if advice about size is at stake.
+    fn is_a_doubtful_switch(&self, call: &LlmCall, models: &Models) -> bool {
+        let (size, own) = (&self.activity.size, &self.identity.model);
+        if size.calls == 0 || !own.is_another(call.model.as_deref()) {
+            return false;
+        }
+        let context = size.tokens.min(size.projected());
+        let doubtful = context.times(1.0 / TOKENIZERS_DIFFER)..context.times(COUNTED_ALIKE);
+        let is_crowded = |clues: &ModelClues| context >= models.resolve(clues, None).limit.times(CROWDED);
+        doubtful.contains(&call.usage.input_tokens)
+            && (is_crowded(own) || models.update(own, call).is_some_and(|other| is_crowded(&other)))
     }
 
     /// Takes a call that carries the conversation.

@@ -9,6 +9,8 @@ use crate::scoring::settings;
 const GROWING_CALLS: u8 = 3;
 /// ...or this many, while they are too small to hold even a system prompt and a summary.
 const GROWING_TINY_CALLS: u8 = 6;
+/// ...or this many, if they could be the same conversation as another model counts it.
+const SWITCHED_CALLS: u8 = 2;
 /// A conversation seldom grows by more than this factor in one step.
 const MOST_GROWTH: f64 = 2.0;
 
@@ -20,10 +22,15 @@ pub struct SideCalls {
 }
 
 impl SideCalls {
-    /// Takes a call that is far smaller than the context. Returns whether it is on the side.
-    pub(super) fn take(&mut self, size: Tokens, rules: &settings::Size) -> bool {
+    /// Takes a call that is smaller than the context. Returns whether it is on the side.
+    pub(super) fn take(&mut self, size: Tokens, may_be_a_switch: bool, rules: &settings::Size) -> bool {
         let carries_on = size > self.latest && size <= self.latest.times(MOST_GROWTH);
         *self = Self { count: if carries_on { self.count + 1 } else { 1 }, latest: size };
-        self.count < if size < rules.least_fall_tokens { GROWING_TINY_CALLS } else { GROWING_CALLS }
+        self.count
+            < match size {
+                _ if may_be_a_switch => SWITCHED_CALLS,
+                _ if size < rules.least_fall_tokens => GROWING_TINY_CALLS,
+                _ => GROWING_CALLS,
+            }
     }
 }

@@ -67,7 +67,8 @@ fn a_window_comes_from_the_event_then_the_configuration_then_the_catalog() {
 #[test]
 fn a_larger_call_disproves_a_listed_window_but_not_a_stated_one() {
     assert_eq!(window(&Run::of([call(210_000), call(100_000)])), (420_000, WindowSource::Assumed));
-    assert_eq!(window(&Run::of([call(210_000), on("gpt-4o", 120_000)])), (128_000, WindowSource::Catalog));
+    let switched = Run::of([call(210_000), on("gpt-4o", 120_000), on("gpt-4o", 121_000)]);
+    assert_eq!(window(&switched), (128_000, WindowSource::Catalog));
     assert_eq!(
         window(&Run::of([call(210_000).with(json!({"context_window": 200_000}))])),
         (200_000, WindowSource::Event)

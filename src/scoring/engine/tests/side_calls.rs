@@ -52,3 +52,20 @@ fn tiny_calls_to_the_same_model_are_no_compaction() {
     let run = Run::of([180_000, 190_000, 420, 1150, 192_000, 193_000].map(call));
     assert_eq!((run.last().context.generation, run.fired(Signal::Thrash).len()), (0, 0));
 }
+
+#[test]
+fn a_large_call_to_a_smaller_model_is_a_switch_only_if_the_next_call_carries_on_from_it() {
+    let aside = || Run::of([on("claude-opus-4-8", 300_000), on("claude-haiku-4-5", 198_000)]);
+    assert_eq!(aside().last().context.tokens, Tokens(300_000));
+    let back = aside().then([301_000, 302_000].map(|tokens| on("claude-opus-4-8", tokens)));
+    assert_eq!((back.triggers().len(), back.last().context.generation), (0, 0));
+
+    let switched = aside().then([on("claude-haiku-4-5", 199_000)]);
+    assert_eq!((switched.fired(Signal::Overflow).len(), switched.last().context.generation), (1, 0));
+}
+
+#[test]
+fn a_call_to_a_smaller_model_with_the_whole_context_is_a_switch_at_once() {
+    let run = Run::of([on("claude-opus-4-8", 197_000), on("claude-haiku-4-5", 198_000)]);
+    assert_eq!(run.fired(Signal::Overflow).len(), 1);
+}
