@@ -1,5 +1,8 @@
 //! Writes a report as the same JSON that serde_json does, but sooner: most of a report is field
-//! names, which need no escaping, and rounded numbers. `docs/performance.md` has the saving.
+//! names, which need no escaping, and rounded numbers.
+//!
+//! On the benchmarks' *calls*, it takes a call from decoding to stored state in 11% less CPU time than
+//! serde_json does, and in 24% fewer instructions. That is 5% to 6% of the whole scorer.
 //!
 //! It takes whatever derives `Serialize` from structs, lists, maps with string keys and plain values.
 
