@@ -157,7 +157,7 @@ pub const CLASH: Detector = Detector {
         if tokens > Tokens::ZERO { dropping(evidence, Signal::Clash, tokens) } else { None }
     },
     reason: |_, finding, remedy| {
-        let chunks = counted(remedy.chunks.len() as u64, "chunk");
+        let chunks = counted(remedy.chunk_count(), "chunk");
         format!("The context has newer versions of {chunks}, holding {} tokens.", finding.tokens)
     },
     remedy: |evidence, finding| {
@@ -192,17 +192,17 @@ pub const STALENESS: Detector = Detector {
     find: |evidence| {
         let finding = evidence.finding(Signal::Staleness, Action::RefreshChunks, Tokens::ZERO);
         evidence.past(
-            1.0 - evidence.health.quality.freshness?,
+            quality::staleness(evidence.context, &evidence.health.quality)?,
             *evidence.params.scoring.advice.staleness,
             finding,
         )
     },
     reason: |evidence, _, remedy| {
-        let age = percent(1.0 - evidence.health.quality.freshness.unwrap_or(1.0));
-        let oldest = counted(remedy.chunks.len() as u64, "chunk");
+        let age = percent(quality::staleness(evidence.context, &evidence.health.quality).unwrap_or(0.0));
+        let oldest = counted(remedy.chunk_count(), "chunk");
         if evidence.is_inferred(Signal::Staleness) {
             return format!(
-                "What was read from files is {age} stale, by age or by later edits. Don't rely on {oldest}."
+                "Files were read on average {age} of the task's lifetime ago, and may have changed. Read {oldest} again."
             );
         }
         format!("Dated chunks are on average {age} of the task's lifetime old. Fetch {oldest} again.")
@@ -213,7 +213,7 @@ pub const STALENESS: Detector = Detector {
         let too_old = lifetime * *scoring.advice.staleness * (1.0 - *scoring.triggers.hysteresis);
         if evidence.is_inferred(Signal::Staleness) {
             let is_old = |chunk: &Chunk| chunk.is_a_read() && now.seconds_since(chunk.at) >= too_old;
-            let stale = context.chunks.iter().filter(|chunk| chunk.overwritten || is_old(chunk));
+            let stale = context.chunks.iter().filter(|chunk| !chunk.overwritten && is_old(chunk));
             return Remedy::ending(evidence, finding, stale);
         }
         let matters = |chunk: &Chunk| chunk.importance(scoring).0 > 0;
@@ -239,7 +239,7 @@ pub const LOST_IN_MIDDLE: Detector = Detector {
         evidence.past(evidence.health.patterns.lost_in_middle?, *rules.lost_in_middle, finding)
     },
     reason: |evidence, _, remedy| {
-        let chunks = counted(remedy.chunks.len() as u64, "important chunk");
+        let chunks = counted(remedy.chunk_count(), "important chunk");
         format!(
             "The middle of this {}-token context, where recall is worst, holds {chunks}.",
             patterns::extent(evidence.context)

@@ -105,7 +105,7 @@ pub fn plan<'a>(context: &'a Context, to_free: Tokens, scoring: &Scoring) -> Vec
     plan
 }
 
-/// Drops the chunk that loses least per token, again and again. A chunk loses the terms that only
+/// Drops the chunk that loses least for its size, again and again. A chunk loses the terms that only
 /// it still holds, so each drop makes the last holders of its terms dearer.
 struct Ranking<'a> {
     chunks: Vec<&'a Chunk>,
@@ -115,6 +115,8 @@ struct Ranking<'a> {
     held: Vec<usize>,
     /// For each chunk: what dropping it would lose, and how many terms that is.
     losses: Vec<(f64, u32)>,
+    /// For each chunk, what its loss is divided by.
+    sizes: Vec<f64>,
     /// Costs are positive, so their bits sort as they do. They only rise, so stale ones are low.
     cheapest: BinaryHeap<Reverse<(u64, usize)>>,
 }
@@ -173,6 +175,8 @@ impl<'a> Ranking<'a> {
             let (age, own) = ((chunks.len() - 1 - number) as f64, &held[span.clone()]);
             let worth = worth(chunk, age, own.iter().map(|term| &terms[*term]), scoring);
             losses.push((rules.least_loss * worth, 0));
+            let was_sought = chunk.gist.said.iter().any(|term| term & PLAIN_WORD == 0);
+            let worth = if was_sought { worth * rules.sought } else { worth };
             for term in own {
                 let term = &mut terms[*term];
                 term.value += term.weight(rules) * worth;
@@ -183,13 +187,15 @@ impl<'a> Ranking<'a> {
         // What turns up in many results is central to the work.
         terms.iter_mut().for_each(|term| term.value *= f64::from(term.holders).sqrt());
         held.iter().for_each(|term| terms[*term].charge_if_alone(&mut losses));
-        let mut ranking = Self { chunks, terms, spans, held, losses, cheapest: BinaryHeap::new() };
+        let sizes =
+            chunks.iter().map(|chunk| chunk.tokens.get().max(1.0).powf(*rules.size_exponent)).collect();
+        let mut ranking = Self { chunks, terms, spans, held, losses, sizes, cheapest: BinaryHeap::new() };
         ranking.cheapest = (0..droppable).map(|number| Reverse((ranking.cost(number), number))).collect();
         ranking
     }
 
     fn cost(&self, number: usize) -> u64 {
-        (self.losses[number].0 / self.chunks[number].tokens.get().max(1.0)).to_bits()
+        (self.losses[number].0 / self.sizes[number]).to_bits()
     }
 }
 

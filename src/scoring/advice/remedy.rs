@@ -142,6 +142,11 @@ impl Remedy {
         Some(Self { key: CacheKey { score: self.key.score, ..now }, ..with(None) })
     }
 
+    /// With those that a report leaves out.
+    pub(super) fn chunk_count(&self) -> u64 {
+        self.chunks.len() as u64 + u64::from(self.left_out)
+    }
+
     fn is_too_long_to_repeat(&self) -> bool {
         !self.chunks.iter().map(String::as_str).all(fits_in(limits::REPEATED_ID_BYTES))
     }

@@ -10,6 +10,8 @@ use crate::domain::units::Timestamp;
 pub struct Ages {
     weights: BTreeMap<Timestamp, i64>,
     total_weight: i128,
+    /// Of the chunks that are stale whatever their age.
+    stale_weight: i128,
     horizon: Timestamp,
     /// Over chunks modified after the horizon: their weight, and their weight times their time.
     weight: i128,
@@ -34,7 +36,7 @@ impl Ages {
 
     /// Takes a chunk that is stale whatever its age.
     pub fn add_stale(&mut self, weight: i64) {
-        self.total_weight += i128::from(weight);
+        self.stale_weight += i128::from(weight);
     }
 
     pub fn move_horizon(&mut self, to: Timestamp) {
@@ -50,9 +52,18 @@ impl Ages {
     }
 
     pub fn freshness(&self, now: Timestamp) -> Option<f64> {
+        self.mean(now, self.total_weight + self.stale_weight)
+    }
+
+    /// Leaves out the chunks that are stale whatever their age.
+    pub fn freshness_by_age(&self, now: Timestamp) -> Option<f64> {
+        self.mean(now, self.total_weight)
+    }
+
+    fn mean(&self, now: Timestamp, total_weight: i128) -> Option<f64> {
         let lifetime = i128::from(now.0 - self.horizon.0);
         let remaining = self.moment - self.weight * i128::from(self.horizon.0);
-        let whole = self.total_weight * lifetime;
+        let whole = total_weight * lifetime;
         (whole > 0).then(|| remaining as f64 / whole as f64)
     }
 }

@@ -107,7 +107,7 @@ impl Context {
 fn use_of(chunk: &Chunk, working: &TermSet, scoring: &Scoring) -> f64 {
     let (mut held, mut recurring) = (0.0, 0.0);
     for term in chunk.gist.held.iter() {
-        let weight = if term & PLAIN_WORD == 0 { 1.0 } else { *scoring.eviction.word_weight };
+        let weight = if term & PLAIN_WORD == 0 { 1.0 } else { *scoring.inference.word_weight };
         held += weight;
         recurring += weight * f64::from(u8::from(working.contains(term)));
         if recurring >= scoring.inference.used_identifiers {

@@ -50,7 +50,9 @@ impl Context {
     pub(super) fn infer_task(&mut self, scoring: &Scoring) {
         let Some(current) = self.identity.inferred_task else { return };
         let Some(prompt) = self.prompt_to_judge(&scoring.inference) else { return };
-        if let Some(task) = self.task_after(prompt, current, &scoring.inference) {
+        if !self.answers_a_reply(prompt, scoring)
+            && let Some(task) = self.task_after(prompt, current, &scoring.inference)
+        {
             self.change_task(prompt, task, scoring);
         }
     }
@@ -58,19 +60,33 @@ impl Context {
     /// The position of a prompt that could state a task, if the newest chunk completes the work to judge it by.
     fn prompt_to_judge(&self, rules: &Inference) -> Option<usize> {
         self.chunks.iter().next_back().filter(|newest| is_fetched(newest))?;
-        let mut results = 0;
+        let (mut results, mut after_later_prompts) = (0, 0);
         for (position, chunk) in self.chunks.iter().enumerate().rev().take(rules.results * CHUNKS_PER_RESULT)
         {
             results += usize::from(is_fetched(chunk));
-            let says_enough = chunk.gist.topic.len() >= rules.prompt_words;
             if results > rules.results {
                 break;
-            } else if results == rules.results && chunk.kind == Kind::Task && says_enough && !chunk.follows_up
-            {
-                return Some(position);
+            } else if chunk.kind != Kind::Task {
+                continue;
+            } else if results < rules.results {
+                after_later_prompts = results;
+                continue;
             }
+            // In a discussion, the work that follows comes of the whole exchange and not of one prompt.
+            let led_to_the_work = 2 * after_later_prompts < results;
+            let says_enough = chunk.gist.topic.len() >= rules.prompt_words;
+            return (led_to_the_work && says_enough && !chunk.follows_up).then_some(position);
         }
         None
+    }
+
+    /// Whether a prompt takes up the key words of the reply before it, and so answers that reply.
+    fn answers_a_reply(&self, prompt: usize, scoring: &Scoring) -> bool {
+        let before = self.chunks.iter().take(prompt).rev().take_while(|chunk| !is_fetched(chunk));
+        let similarity = |reply: &Chunk| reply.gist.topic.similarity(&self.chunks.at(prompt).gist.topic);
+        before
+            .filter(|chunk| chunk.kind == Kind::Reply)
+            .any(|reply| similarity(reply) > *scoring.quality.similarity)
     }
 
     /// The task that the work from `prompt` on belongs to, if it isn't the current one.

@@ -91,7 +91,7 @@ impl Headline {
             Signal::LostInMiddle => *weights.lost_in_middle * risk(risks.lost_in_middle),
             Signal::Staleness if inferred(signal) => {
                 *weights.inferred_staleness
-                    * shortfall(quality.freshness)
+                    * risk(quality::staleness(context, quality))
                     * bulk(index.of_kind(Kind::ToolResult))
             }
             Signal::Staleness => *weights.staleness * shortfall(quality.freshness),

@@ -46,6 +46,17 @@ pub fn measure(context: &Context, rules: &settings::Quality) -> Quality {
     }
 }
 
+/// What the score and the advice go by. An agent knows its own edits, so a read counts only by its age.
+pub fn staleness(context: &Context, quality: &Quality) -> Option<f64> {
+    let freshness = match quality.inferred {
+        Some(Inferred { freshness: true, .. }) => {
+            context.chunks.index().reads.ages.freshness_by_age(context.now())
+        }
+        _ => quality.freshness,
+    };
+    Some(1.0 - freshness?)
+}
+
 /// Tokens from another task or stage that didn't come through a gate.
 pub fn foreign(context: &Context) -> Held {
     let current = context.origin();

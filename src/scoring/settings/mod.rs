@@ -108,6 +108,7 @@ pub struct Inference {
     pub working_steps: usize,
     pub new_steps: usize,
     pub used_identifiers: f64,
+    pub word_weight: Share,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -165,6 +166,8 @@ pub struct Advice {
 #[serde(deny_unknown_fields)]
 pub struct Eviction {
     pub word_weight: Share,
+    pub sought: f64,
+    pub size_exponent: Share,
     pub echo: f64,
     pub echo_damping: f64,
     pub least_loss: f64,
@@ -207,6 +210,7 @@ impl Scoring {
             ("cost.least_miss_tokens", self.cost.least_miss_tokens.get()),
             ("cost.payback", self.cost.payback),
             ("cost.mid_task_payback", self.cost.mid_task_payback),
+            ("eviction.sought", self.eviction.sought),
             ("eviction.echo", self.eviction.echo),
             ("eviction.echo_damping", self.eviction.echo_damping),
             ("eviction.least_loss", self.eviction.least_loss),

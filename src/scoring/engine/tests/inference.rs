@@ -68,6 +68,28 @@ fn a_short_prompt_or_one_that_points_back_carries_the_task_on_wherever_the_agent
 }
 
 #[test]
+fn a_prompt_is_not_judged_by_work_that_mostly_followed_later_prompts() {
+    let interrupted_after = |results: usize| {
+        let mut events = two_tasks(AVATARS, "photo");
+        events[3].insert(results, prompt("p3", "ok, build it"));
+        contamination(&run(events))
+    };
+    assert_eq!((interrupted_after(0), interrupted_after(3)), (0.0, 0.0));
+    assert!(interrupted_after(8) > 0.5);
+}
+
+#[test]
+fn a_prompt_that_takes_up_the_agent_s_reply_carries_the_task_on() {
+    let after = |reply: &str| {
+        let mut events = two_tasks(AVATARS, "photo");
+        events[1].push(prompt("r", reply).with(json!({"kind": "reply"})));
+        contamination(&run(events))
+    };
+    assert_eq!(after("Done. Invoices show profile pictures, which need cropping and resizing."), 0.0);
+    assert!(after("Done. Invoices are now rounded once, after conversion.") > 0.5);
+}
+
+#[test]
 fn a_task_with_too_little_behind_it_is_not_left() {
     let [first, _, second, later] = two_tasks(AVATARS, "photo");
     assert_eq!(contamination(&run([first, work("bill", 0..2), second, later])), 0.0);
@@ -145,11 +167,22 @@ fn a_read_is_as_old_as_its_time_and_stale_once_its_file_has_changed() {
 }
 
 #[test]
-fn stale_reads_are_listed_and_interrupt_nobody() {
-    let run = run([vec![read("a.py"), tool("bash", "echo > a.py", "")]]);
-    let [advice] = &run.last().recommendations[..] else { panic!("{:?}", run.last()) };
-    assert_eq!((advice.action, advice.inferred, run.triggers().len()), (Action::RefreshChunks, true, 0));
-    assert_eq!(advice.chunk_ids.as_deref().unwrap(), ["tool-1"]);
+fn reads_get_advice_for_their_age_and_not_for_the_agent_s_own_edits() {
+    let edited = run([vec![read("a.py"), read("b.py"), tool("bash", "echo > a.py", "")]]);
+    assert_eq!(edited.last().recommendations, []);
+
+    let next_day = edited.wait(12 * 3600).then([call(100_000)]);
+    let [advice] = &next_day.last().recommendations[..] else { panic!("{:?}", next_day.last()) };
+    assert_eq!((advice.action, advice.inferred, next_day.triggers().len()), (Action::RefreshChunks, true, 0));
+    assert_eq!(advice.chunk_ids.as_deref().unwrap(), ["tool-2"]);
+}
+
+#[test]
+fn results_that_are_out_of_use_or_edited_since_cost_no_more_than_their_length() {
+    let edited = vec![read("a.py").with(json!({"result_tokens": 50_000})), tool("bash", "echo > a.py", "")];
+    let run = run([vec![prompt("p", INVOICES)], edited, work("bill", 0..10)]);
+    assert!(run.last().quality.density < Some(0.5) && run.last().quality.freshness < Some(0.5));
+    assert_eq!(run.last().health_score, Run::of([call(100_000)]).last().health_score);
 }
 
 #[test]

@@ -174,6 +174,14 @@ fn among_many_chunks_advice_that_stands_names_none_that_is_gone_or_no_longer_at_
 }
 
 #[test]
+fn a_reason_counts_the_chunks_that_a_report_leaves_out() {
+    let version = |n: usize| chunk(&format!("{n:030}"), 500).with(json!({"source": "a.md", "version": n}));
+    let run = Run::of((0..=50).map(version)).then([call(30_000), call(30_000)]);
+    let advice = &run.last().recommendations[0];
+    assert!(advice.chunks_left_out.is_some() && advice.reason.contains("50 chunks"), "{advice:?}");
+}
+
+#[test]
 fn past_the_cap_old_chunks_fold_into_totals() {
     let count = limits::CHUNKS as u64 + 100;
     let run = Run::of([chunk("system", 10).with(json!({"kind": "system"}))])
