@@ -15,7 +15,7 @@ const SAMPLE_BYTES: usize = 1 << 20;
 
 // rotwatch's own, from `clients.rs` and `transactions.rs` in `src/kafka`. Its scorer makes smaller fetches, which cost more.
 const CONSUMER: Settings = &[
-    ("session.timeout.ms", "10000"),
+    ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "1000"),
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.wait.max.ms", "100"),

@@ -136,7 +136,10 @@ fn target(evidence: &Evidence, action: Action) -> Tokens {
         return pinned;
     }
     // Low enough to be seen as a compaction, even if nobody announces it.
-    let a_real_fall = evidence.health.forecast.projected.times(*rules.fall);
+    // A traced agent can't announce one, and its fall is measured from the last prompt, a step back.
+    let (forecast, size) = (&evidence.health.forecast, &evidence.context.activity.size);
+    let step = if forecast.unseen_calls > 0.0 { size.mean_step() } else { Tokens::ZERO };
+    let a_real_fall = (forecast.projected - step).max(size.tokens.min(forecast.projected)).times(*rules.fall);
     let roomy = model.limit.times(*rules.target).min(model.curve.onset);
     if a_real_fall > Tokens::ZERO { roomy.min(a_real_fall) } else { roomy }.max(pinned)
 }

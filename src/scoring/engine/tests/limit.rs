@@ -194,3 +194,14 @@ fn a_traced_agent_is_warned_in_time_however_its_batches_fall() {
 fn an_agent_that_sends_its_own_events_is_warned_no_earlier_for_being_fast() {
     assert_eq!(warned_at(8000, 1200, false, &json!({})), 120_000);
 }
+
+#[test]
+fn a_traced_agent_that_compacts_just_to_its_target_is_seen_to_have_compacted() {
+    let traced = |n: u64, tokens| {
+        call(tokens).with(at(n as u32)).with(json!({"model": "gpt-4o", "trace_id": "t", "output_tokens": 50}))
+    };
+    let run = Run::of((1..=9).map(|n| traced(n, 8000 * n)));
+    let target = run.fired(Signal::Overflow)[0].target_tokens.unwrap().0;
+    let run = run.then([traced(10, target), traced(11, target + 8000)]);
+    assert_eq!(run.last().context.generation, 1);
+}
