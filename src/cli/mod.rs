@@ -43,8 +43,8 @@ struct Cli {
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// For people, one JSON object on each line, or (from `report`) CSV
-    #[arg(long = "format", value_name = "FORMAT", global = true, default_value = "text")]
-    output: Output,
+    #[arg(long, global = true, default_value = "text")]
+    format: Output,
 }
 
 #[derive(Subcommand)]
@@ -110,7 +110,7 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn dispatch(Cli { command, config, output }: Cli) -> Result<()> {
+fn dispatch(Cli { command, config, format: output }: Cli) -> Result<()> {
     let has_csv = matches!(command, Command::Report(_));
     ensure!(output != Output::Csv || has_csv, "only `rotwatch report` has --format csv");
     let format = if output == Output::Json { Format::Json } else { Format::Text };

@@ -24,7 +24,7 @@ pub use shown::without_credentials;
 use crate::domain::report::Priority;
 use crate::formats::codec::Encoding;
 use crate::scoring::engine::Rules;
-use crate::scoring::fleet_metrics::{LabelSets, Metrics};
+use crate::scoring::fleet_metrics::Metrics;
 use crate::scoring::models::CustomModel;
 use crate::scoring::policy::{Policy, Scope};
 use crate::scoring::settings::Scoring;
@@ -287,10 +287,8 @@ impl Config {
     }
 
     pub fn rules(&self) -> Result<Rules> {
-        let mut rules = Rules::new(self.scoring.clone(), self.model.clone(), self.policy.clone())
-            .map_err(|problem| anyhow!(problem))?;
-        rules.sources = LabelSets::new(&self.metrics).map_err(|problem| anyhow!(problem))?.into();
-        Ok(rules)
+        Rules::new(self.scoring.clone(), &self.metrics, self.model.clone(), self.policy.clone())
+            .map_err(|problem| anyhow!(problem))
     }
 }
 

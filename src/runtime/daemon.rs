@@ -101,7 +101,7 @@ impl Daemon {
         if let Some(hub) = Hub::new(config.hub.look_up) {
             hub.serve(&rules);
         }
-        daemon.stats.set_label_sets(Arc::clone(&rules.sources));
+        daemon.stats.set_label_sets(Arc::clone(&rules.label_sets));
         match Cluster::new(&config.kafka) {
             Some(cluster) => daemon.start_on_kafka(config, &cluster, roles, Arc::clone(&rules))?,
             None => daemon.start_standalone(config, roles, Arc::clone(&rules))?,

@@ -100,7 +100,7 @@ impl Engine {
             session.erase(&mut Writer::new(|key, value| self.erased.push(StateRecord::new(key, value))));
         }
         self.idle_since.retain(|entry| self.sessions.contains(entry.0.1));
-        self.rules.sources.forget(|key, value| selector.has_label(key, value));
+        self.rules.label_sets.forget(|key, value| selector.has_label(key, value));
         Selected { sessions, more: sessions < keys.len() }
     }
 }
@@ -133,7 +133,7 @@ mod tests {
         assert_eq!(run.engine.select(&selector).sessions, 2);
         assert_eq!([(); 2].map(|()| run.engine.forget(&selector, 1).more), [true, false]);
         commit(&mut run.engine);
-        assert_eq!(Vec::from_iter(rules.sources.heard().iter().map(|set| &set.values[0])), ["stays"]);
+        assert_eq!(Vec::from_iter(rules.label_sets.heard().iter().map(|set| &set.values[0])), ["stays"]);
         assert_eq!(Engine::restore(rules, stored).unwrap().session_count(), 1);
     }
 }

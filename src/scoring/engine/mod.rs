@@ -76,7 +76,7 @@ pub enum Refusal {
 impl Engine {
     pub fn new(rules: Arc<Rules>) -> Self {
         Self {
-            fleet_metrics: FleetMetrics::new(Arc::clone(&rules.sources)),
+            fleet_metrics: FleetMetrics::new(Arc::clone(&rules.label_sets)),
             rules,
             sessions: Sessions::default(),
             idle_since: BinaryHeap::new(),

@@ -18,7 +18,7 @@ impl Rules {
     /// Every holder of `current`, or of earlier rules, goes over to `next` for as long as the caller keeps
     /// `current`. The two must have the same `scoring`, by which sessions' windows are laid out.
     pub fn replace(current: &mut Arc<Self>, mut next: Self) {
-        next.sources = Arc::clone(&current.sources);
+        next.label_sets = Arc::clone(&current.label_sets);
         next.models.lookups.copy_from(&current.models.lookups);
         next.replacement.latest = Arc::clone(&current.replacement.latest);
         let next = Arc::new(next);

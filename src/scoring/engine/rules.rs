@@ -22,7 +22,7 @@ const ENGINE_REVISION: u32 = 3;
 pub struct Rules {
     pub scoring: Scoring,
     pub models: Models,
-    pub sources: Arc<LabelSets>,
+    pub label_sets: Arc<LabelSets>,
     pub(super) replacement: Replacement,
     /// Each with its revision. The last matches everything.
     policies: Vec<(Policy, String)>,
@@ -51,11 +51,15 @@ impl Rules {
         let merged = defaults.merge(Serialized::defaults(given));
         let Sections { scoring, metrics, model, policy } =
             merged.extract_lossy().map_err(document::describe)?;
-        let rules = Self::new(scoring, model, policy).map_err(anyhow::Error::msg)?;
-        Ok(Self { sources: LabelSets::new(&metrics).map_err(anyhow::Error::msg)?.into(), ..rules })
+        Self::new(scoring, &metrics, model, policy).map_err(anyhow::Error::msg)
     }
 
-    pub fn new(scoring: Scoring, models: Vec<CustomModel>, policies: Vec<Policy>) -> Result<Self, String> {
+    pub fn new(
+        scoring: Scoring,
+        metrics: &Metrics,
+        models: Vec<CustomModel>,
+        policies: Vec<Policy>,
+    ) -> Result<Self, String> {
         scoring.check()?;
         policies.iter().try_for_each(Policy::check)?;
         let revised = |policy: Policy| {
@@ -75,7 +79,8 @@ impl Rules {
         let fallback = Policy { name: "default".into(), mode, ..Policy::default() };
         let policies = policies.into_iter().chain([fallback]).map(revised).collect();
         let models = Models::new(models, scoring.unknown_model.clone(), scoring.catalog.as_deref())?;
-        Ok(Self { scoring, models, sources: Arc::default(), replacement: Replacement::default(), policies })
+        let label_sets = LabelSets::new(metrics)?.into();
+        Ok(Self { scoring, models, label_sets, replacement: Replacement::default(), policies })
     }
 
     fn policy(&self, context: &Context) -> &(Policy, String) {

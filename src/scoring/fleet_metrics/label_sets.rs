@@ -49,12 +49,6 @@ pub struct LabelSets {
     table: Mutex<Vec<LabelSet>>,
 }
 
-impl Default for LabelSets {
-    fn default() -> Self {
-        Self { settings: Metrics::default(), table: vec![LabelSet::default()].into() }
-    }
-}
-
 impl LabelSet {
     pub(super) fn clear_if_unused(&mut self) {
         if self.holders == 0 && self.values.iter().any(|value| value != OTHER) {

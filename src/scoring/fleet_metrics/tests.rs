@@ -124,7 +124,7 @@ fn the_counts_agree_with_the_reports_through_any_events_and_a_restore() {
             let sources = sources.heard().into_iter().filter(|source| source.live != ByStatus::default());
             BTreeMap::from_iter(sources.map(|source| (source.values, source.live)))
         };
-        assert_eq!(occupied(&sources), occupied(&rules.sources), "seed {seed}");
+        assert_eq!(occupied(&sources), occupied(&rules.label_sets), "seed {seed}");
     }
 }
 
