@@ -116,13 +116,15 @@ impl Canary {
     }
 
     /// Of the reports that came after `since`: the longest that a partition gave no report, and the longest that
-    /// a report came after the events topic had taken its call and all before it.
+    /// a report came after the events topic had taken its call and those around it.
     fn longest_waits(&self, since: Instant) -> (Duration, Duration) {
         let Times { acknowledged, reported, .. } = &*self.times.lock().unwrap();
         let (mut silence, mut delay, mut recovered) = (Duration::ZERO, Duration::ZERO, None);
         for (number, at) in reported {
             let round = number / PARTITIONS * PARTITIONS;
-            recovered = recovered.max(acknowledged.range(round..round + PARTITIONS).map(|(_, at)| *at).max());
+            // A call that was taken just before the fault waits out the outage, which only the next calls show.
+            let taken = acknowledged.range(round..round + 3 * PARTITIONS).map(|(_, taken)| *taken);
+            recovered = recovered.max(taken.filter(|taken| taken <= at).max());
             if *at < since {
                 continue;
             }

@@ -1,5 +1,6 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -9,7 +10,7 @@ pub enum Line {
     Up,
     Down,
     Slow,
-    /// Requests get through, and their answers are lost.
+    /// Requests get through, and the answers to inserts are lost.
     Deaf,
 }
 
@@ -28,8 +29,10 @@ impl Proxy {
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let server = TcpStream::connect(&server).unwrap();
-                relay(client.try_clone().unwrap(), server.try_clone().unwrap(), Arc::clone(&line), false);
-                relay(server, client, Arc::clone(&line), true);
+                let (to_client, to_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+                let inserting = Arc::new(AtomicBool::new(false));
+                relay(client, to_server, Arc::clone(&line), Arc::clone(&inserting), false);
+                relay(server, to_client, Arc::clone(&line), inserting, true);
             }
         });
         proxy
@@ -40,14 +43,24 @@ impl Proxy {
     }
 }
 
-fn relay(mut from: TcpStream, mut to: TcpStream, line: Arc<Mutex<Line>>, answers: bool) {
+fn relay(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    line: Arc<Mutex<Line>>,
+    inserting: Arc<AtomicBool>,
+    answers: bool,
+) {
     thread::spawn(move || {
         let mut buffer = [0; 65_536];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             let line = *line.lock().unwrap();
+            let text = String::from_utf8_lossy(&buffer[..length]);
+            if text.starts_with("POST ") || text.starts_with("GET ") {
+                inserting.store(text.contains("query=INSERT"), SeqCst);
+            }
             match line {
                 Line::Down => break,
-                Line::Deaf if answers => continue,
+                Line::Deaf if answers && inserting.load(SeqCst) => continue,
                 Line::Slow => thread::sleep(Duration::from_millis(500)),
                 _ => {}
             }
