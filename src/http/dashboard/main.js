@@ -118,8 +118,9 @@ pause.addEventListener("click", () => {
 });
 page.addEventListener("click", ({ target }) => target.closest(".pager a")?.closest("section").scrollIntoView());
 addEventListener("hashchange", () => {
-  fillFilters(readAddress().address);
+  // In this order, since fewer filters make the page shorter before its place is noted.
   if (navigate()) main.focus({ preventScroll: true });
+  fillFilters(readAddress().address);
 });
 addEventListener("resize", () => redraw(update));
 history.scrollRestoration = "manual";
