@@ -246,7 +246,9 @@ def the_limit_and_the_risks_are_shown_for_what_they_are(page):
     expect(page.locator("td.size")).to_have_text([re.compile(r"\(a guess\)$"), "50K of 100K"])
     expect(page.locator(".agents td.cost").first).to_have_text("unknown")
     listed(page).first.click()
-    expect(card(page, "Patterns")).to_contain_text(re.compile(r"Highest risk: (\w+), (\d+%).*\1\2", re.I))
+    expect(card(page, "Patterns")).to_contain_text(
+        re.compile(r"Highest risk: (\w+), (\d+%).*\1\2", re.IGNORECASE)
+    )
 
 
 def it_fits_a_phone_in_the_dark(page):
