@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::ReceiverId;
+use super::rules::{ReceiverId, priority};
 use crate::domain::event::{Body, Event, Verdict};
-use crate::domain::report::{Action, Priority, Signal};
+use crate::domain::report::{Action, Signal};
 use crate::domain::string_enum;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{Advice, ReceivedReport};
@@ -89,11 +89,6 @@ string_enum! {
         Unknown,
         DryRun,
     }
-}
-
-/// A priority that we don't know passes every filter.
-pub fn priority(advice: &Advice) -> Priority {
-    advice.priority.parse().unwrap_or(Priority::Critical)
 }
 
 impl Delivery {

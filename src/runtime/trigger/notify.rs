@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::delivery::{Outcome, priority};
-use super::rules::covers;
+use super::delivery::Outcome;
+use super::rules::{covers, priority};
 use crate::config;
 use crate::domain::report::Priority;
 use crate::domain::units::{Timestamp, hash};

@@ -1,6 +1,5 @@
 //! Which triggers are wanted, where they go, and for how long they are good.
 
-use super::delivery::priority;
 use crate::config;
 use crate::domain::report::{Action, Priority};
 use crate::domain::units::{Timestamp, hash};
@@ -61,6 +60,11 @@ impl DeliveryRules {
             false => Timestamp(arrival.0 + (advice.expires_at.0 - report.timestamp.0)),
         }
     }
+}
+
+/// A priority that we don't know passes every filter.
+pub(super) fn priority(advice: &Advice) -> Priority {
+    advice.priority.parse().unwrap_or(Priority::Critical)
 }
 
 pub(super) fn covers(scope: &Scope, report: &ReceivedReport) -> bool {

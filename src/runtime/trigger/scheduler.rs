@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::delivery::{Call, Delivery, DeliveryStatus, Notice, Outcome, Receipt, priority};
-use super::rules::{DeliveryRules, ReceiverId};
+use super::delivery::{Call, Delivery, DeliveryStatus, Notice, Outcome, Receipt};
+use super::rules::{DeliveryRules, ReceiverId, priority};
 use crate::domain::event::Verdict;
 use crate::domain::units::Timestamp;
 use crate::formats::codec::{Advice, ReceivedReport};
