@@ -190,10 +190,14 @@ impl Deployment {
         self.try_sql(query).unwrap()
     }
 
-    /// Waits until the `reports` view has at least `count` rows.
+    /// Waits until the `reports` view has at least `count` rows, and the insert that brought them has also
+    /// reached the other views.
     #[track_caller]
     pub fn await_history(&self, count: usize) -> Vec<Value> {
         let rows = || self.try_sql("SELECT report FROM reports").ok().filter(|rows| rows.len() >= count);
-        eventually("history", rows).iter().map(|row| serde_json::from_str(row).unwrap()).collect()
+        let rows = eventually("history", rows);
+        let inserts = "SELECT 1 FROM system.processes WHERE query_kind = 'Insert' AND current_database = currentDatabase()";
+        eventually("the insert to end", || self.sql(inserts).is_empty().then_some(()));
+        rows.iter().map(|row| serde_json::from_str(row).unwrap()).collect()
     }
 }
