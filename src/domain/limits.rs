@@ -21,6 +21,8 @@ pub const FILES: usize = 32;
 
 /// A resend is known among at least this many of a session's latest events.
 pub const RESEND_HORIZON: usize = 10_000;
+/// The name that all past a limit on names share.
+pub const OTHER: &str = "(other)";
 /// A copy of a model call can raise its counts while it is among this many of the latest.
 pub const REVISABLE_CALLS: usize = 32;
 /// Clocks that differ by no more than this are both taken to be right.

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::words;
 use crate::domain::cost::CacheMiss;
+use crate::domain::limits::OTHER;
 use crate::domain::units::round;
 use crate::scoring::what_if::Comparison;
 use crate::store::summary::Summary;
@@ -33,7 +34,7 @@ pub fn largest(summary: &Summary, thrifty: &Comparison) -> Vec<Saving> {
         Some(saving(change, miss.cost_usd?, "At most: all that such cache misses cost"))
     });
     let tools =
-        summary.tools.iter().filter(|tool| tool.name != "(other)").take(TOOLS_LISTED).filter_map(|tool| {
+        summary.tools.iter().filter(|tool| tool.name != OTHER).take(TOOLS_LISTED).filter_map(|tool| {
             let change = format!("Halve the output of {}", tool.name);
             Some(saving(&change, tool.cost_usd? / 2.0, "Half of what carrying its output cost"))
         });

@@ -130,6 +130,6 @@ impl Identity {
     }
 
     pub fn tool_name(&self, number: u8) -> &str {
-        self.tools.get(usize::from(number)).map_or("(other)", String::as_str)
+        self.tools.get(usize::from(number)).map_or(limits::OTHER, String::as_str)
     }
 }

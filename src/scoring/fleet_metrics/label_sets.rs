@@ -6,13 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Spend;
+use crate::domain::limits::OTHER;
 use crate::domain::report::{Signal, Status};
 use crate::domain::units::Timestamp;
 use crate::scoring::context::Identity;
 use crate::scoring::settings::names;
 
-/// Every label's value in the source that takes the sessions for which there is no room.
-const OTHER: &str = "(other)";
 /// The table is searched from end to end when a session starts.
 const MOST_SOURCES: usize = 1000;
 const ONE_FOR_EACH_AGENT: &[&str] = &["agent_id", "session_id", "parent_agent_id", "task_id", "trace_id"];

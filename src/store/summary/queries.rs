@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::{Figures, Group, KindShare, LowestPoint, MissCause, Session, Summary, Tool};
+use crate::domain::limits::OTHER;
 use crate::domain::units::{Timestamp, round};
 use crate::store::selection::Grouping;
 use crate::store::sql::Sql;
@@ -16,7 +17,6 @@ use crate::store::{Selection, Store};
 const LISTED: usize = 10;
 /// Past this many, the cheapest groups are taken as one, and the cheapest tools are left out.
 const MOST_GROUPS: usize = 1000;
-const OTHER: &str = "(other)";
 
 /// Dollars are rounded to the unit that they are billed in, so the order of adding makes no difference.
 /// Columns name their view, or ClickHouse would take them for the sums of the same names.
