@@ -1,29 +1,28 @@
 //! The scoring loop: gather events, and commit their reports, state and offsets as one while gathering more.
 
+mod commits;
+mod restores;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::checkpoint::Input;
-use super::partition::{Panics, Partition, Receipt};
+use super::partition::{Panics, Partition};
 use super::registry::{SchemaWait, Schemas};
 use super::restore::Restoration;
-use super::transport::{
-    Answer, Ended, Outbox, Outcome, PartitionId, Polled, Position, Transaction, Transport,
-};
+use super::transport::{Outbox, Outcome, PartitionId, Polled, Position, Transport};
 use crate::domain::units::Timestamp;
 use crate::formats::codec::Encoding;
-use crate::observe::{Condition, Counter, Heartbeat, Stats};
+use crate::observe::{Condition, Heartbeat, Stats};
 use crate::scoring::engine::{Load, Room, Rules};
 
 /// The most records of expired sessions in one transaction.
 const EXPIRY_RECORDS: usize = 10_000;
 /// How long a step waits when there is nothing to do, and how long it reads state when restoring.
 const SLICE_MS: i64 = 100;
-/// How long a step may go on putting restored partitions to work, while others are running.
-const RESUMING_MS: i64 = 1000;
 /// Failures that end sooner than this are routine in a rebalance or a change of leader.
 const ROUTINE_SECONDS: u32 = 5;
 
@@ -256,183 +255,5 @@ impl<L: Transport> Worker<L> {
             Some(_) => self.transport.close_state(id),
             None => Ok(()),
         }
-    }
-
-    fn is_committing(&self) -> bool {
-        self.spare.is_none()
-    }
-
-    /// There is no poll in here, so no partition can leave between sealing and beginning.
-    fn begin_commit(&mut self) -> Result<()> {
-        let mut transaction = Transaction::default();
-        for (id, partition) in self.running.iter_mut().filter(|(_, partition)| partition.has_work()) {
-            transaction.records.push(partition.seal(&self.config, &mut self.outbox));
-            transaction.offsets.push((*id, partition.next_offset));
-            transaction.topic_ids.extend(partition.topic_id);
-        }
-        if transaction.offsets.is_empty() {
-            self.failing.take_if(|_| self.restoring.is_empty());
-            return Ok(());
-        }
-        transaction.outbox = std::mem::replace(&mut self.outbox, self.spare.take().unwrap_or_default());
-        self.transport.begin_commit(transaction);
-        // Gathering beside a transaction that keeps failing would add a batch to it each time.
-        if self.failing.is_some() { self.end_commit() } else { Ok(()) }
-    }
-
-    /// Waits for the transaction that is open, if one is.
-    pub fn end_commit(&mut self) -> Result<()> {
-        if self.is_committing() {
-            let ended = self.transport.end_commit()?;
-            self.settle(ended)?;
-        }
-        Ok(())
-    }
-
-    fn settle(&mut self, Ended { transaction, outcome, took }: Ended) -> Result<()> {
-        let Transaction { mut outbox, offsets, .. } = transaction;
-        if matches!(outcome, Outcome::Aborted(_)) {
-            outbox.append(&mut self.outbox);
-            std::mem::swap(&mut outbox, &mut self.outbox);
-        }
-        outbox.clear();
-        self.spare = Some(outbox);
-        for (id, _) in offsets {
-            match (&outcome, self.running.get_mut(&id)) {
-                (Outcome::Committed, Some(partition)) => {
-                    let Receipt { counts, answers } = partition.committed();
-                    self.config.stats.commit(counts);
-                    answers.iter().for_each(|(request, advice)| self.transport.send_advice(*request, advice));
-                }
-                (Outcome::Unknown(_), _) => self.begin_restore(id, None)?,
-                _ => {}
-            }
-        }
-        self.config.stats.note_commit(took);
-        self.count(outcome);
-        Ok(())
-    }
-
-    fn count(&mut self, outcome: Outcome) {
-        let (Outcome::Aborted(cause) | Outcome::Unknown(cause)) = outcome else {
-            self.failing = None;
-            return self.config.stats.add(Counter::Commits, 1);
-        };
-        if self.failing.is_none() {
-            tracing::info!("a transaction failed, and its work will be done again: {cause}");
-        }
-        self.failing = Some((self.failing.as_ref().map_or(self.transport.now(), |(since, _)| *since), cause));
-        self.config.stats.add(Counter::Aborts, 1);
-    }
-
-    fn begin_restore(&mut self, id: PartitionId, suspicion: Option<String>) -> Result<()> {
-        if id >= self.config.partitions {
-            self.added.insert(id);
-            return Ok(());
-        }
-        self.end_commit()?;
-        if let Some(partition) = self.running.get_mut(&id) {
-            self.panics.insert(id, std::mem::take(&mut partition.panics));
-            // Only to save reading a backlog that would be thrown away.
-            _ = self.transport.seek(id, Position::End);
-        }
-        self.release(id)?;
-        self.transport.open_state(id)?;
-        let mut restoration = Restoration::new(id, self.nonces.u64(..));
-        restoration.suspicion = suspicion;
-        self.restoring.insert(id, restoration);
-        Ok(())
-    }
-
-    fn restore(&mut self) -> Result<()> {
-        let mut now = self.transport.now();
-        // One that has no leader would fail the transaction for all.
-        let online = self.restoring.iter().filter(|(id, _)| !self.transport.is_offline(**id));
-        let barriers = Vec::from_iter(online.filter_map(|(_, restoration)| restoration.barrier(now)));
-        if !barriers.is_empty() {
-            self.end_commit()?;
-            let Ended { transaction, outcome, .. } =
-                self.transport.commit(Transaction { records: barriers, ..Transaction::default() })?;
-            let written = transaction.records.iter().filter(|_| outcome == Outcome::Committed);
-            for id in written.filter_map(|barrier| barrier.partition) {
-                self.restoring.entry(id).and_modify(|restoration| restoration.barrier_committed(now));
-            }
-            self.count(outcome);
-        }
-
-        now = self.transport.now();
-        let during = now.0..now.0 + SLICE_MS;
-        while during.contains(&now.0) && self.restoring.values().any(|restoration| !restoration.complete) {
-            let record = self.transport.poll_state(Duration::from_millis((during.end - now.0) as u64))?;
-            now = self.transport.now();
-            if let Some(record) = record
-                && let Some(restoration) = self.restoring.get_mut(&record.partition)
-            {
-                restoration.take(&record, now)?;
-            }
-        }
-
-        self.measure_restores();
-        self.resume_complete()
-    }
-
-    /// Those that have waited longest for a try go first, so that one that fails holds up no other.
-    fn resume_complete(&mut self) -> Result<()> {
-        let complete =
-            self.restoring.iter().filter(|(id, it)| it.complete && !self.transport.is_offline(**id));
-        let mut turns = Vec::from_iter(complete.map(|(id, it)| (it.tried_at, *id)));
-        turns.sort_unstable();
-        let began = self.transport.now();
-        for (_, id) in turns {
-            let (resumed, now) = (self.resume(id)?, self.transport.now());
-            if let (Err(cause), Some(restoration)) = (resumed, self.restoring.get_mut(&id)) {
-                restoration.hold_up(cause, now);
-            }
-            if now.0 - began.0 > RESUMING_MS {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Asks once where each long restore will end. It waits for a record, which shows that brokers answer.
-    fn measure_restores(&mut self) {
-        if !self.restoring.values().any(|it| !it.complete && it.progress.next > 0) {
-            return;
-        }
-        for (id, it) in self.restoring.iter_mut().filter(|(_, it)| !it.complete && it.progress.end.is_none())
-        {
-            let end = self.transport.state_end(*id);
-            it.progress.end = end.or(Some(0));
-            if end.is_none() {
-                break;
-            }
-        }
-    }
-
-    /// Puts a restored partition to work, if the brokers are ready for that.
-    fn resume(&mut self, id: PartitionId) -> Result<Answer<()>> {
-        let input = match self.transport.input_bounds(id) {
-            Ok(input) => input,
-            Err(cause) => return Ok(Err(cause)),
-        };
-        let restoration = &self.restoring[&id];
-        let next_offset = match self.config.input.disagreement(id, restoration.checkpoint, input) {
-            Some(found) if restoration.suspicion.as_ref() == Some(&found) => bail!(found),
-            // We may have lost the partition unawares, and be looking at its next owner's progress.
-            Some(found) => return self.begin_restore(id, Some(found)).map(Ok),
-            None => restoration.next_offset(input, &self.config)?,
-        };
-        if let Err(cause) = self.transport.seek(id, next_offset.map_or(Position::Beginning, Position::At)) {
-            return Ok(Err(cause));
-        }
-        self.transport.close_state(id)?;
-        if let Some(restoration) = self.restoring.remove(&id) {
-            let mut partition = restoration.finish(&self.config)?;
-            partition.start_at(next_offset.unwrap_or(input.earliest), input.topic_id);
-            partition.panics = self.panics.remove(&id).unwrap_or_default();
-            self.running.insert(id, partition);
-        }
-        Ok(Ok(()))
     }
 }
