@@ -44,11 +44,6 @@ impl Checkpoint {
     }
 }
 
-/// Whether a topic is known to be another than it was.
-fn is_replaced(then: Option<TopicId>, now: Option<TopicId>) -> bool {
-    then.zip(now).is_some_and(|(then, now)| then != now)
-}
-
 /// The scorers' input.
 pub struct Input {
     pub topic: String,
@@ -81,7 +76,7 @@ impl Input {
                  for it, so the state was deleted. Restore that topic from a copy, or delete the group to score \
                  all retained events again, which repeats their reports"
             )),
-            (Some(Checkpoint { topic_id, .. }), _) if is_replaced(topic_id, bounds.topic_id) => None,
+            (Some(Checkpoint { topic_id, .. }), _) if TopicId::is_replaced(topic_id, bounds.topic_id) => None,
             (Some(Checkpoint { next_offset, .. }), committed) if next_offset != committed => Some(format!(
                 "group {group} is at offset {committed} of partition {id}, but the state was stored at offset \
                  {next_offset}, so the group's offsets were moved. Delete the group to go on from the state"
@@ -93,7 +88,7 @@ impl Input {
     /// Where to go on reading. It is an error if events are missing before that, unless they may be skipped.
     pub fn next_offset(&self, id: PartitionId, stored: Checkpoint, bounds: InputBounds) -> Result<Offset> {
         let (topic, next_offset) = (&self.topic, stored.next_offset);
-        if is_replaced(stored.topic_id, bounds.topic_id) {
+        if TopicId::is_replaced(stored.topic_id, bounds.topic_id) {
             let gone = format!(
                 "{topic} was deleted and made anew, so any events that its partition {id} had from offset \
                  {next_offset} on were never scored"

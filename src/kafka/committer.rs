@@ -38,7 +38,7 @@ impl Committer {
             while let Ok(Some((transaction, group))) = waiting.recv() {
                 let began = Instant::now();
                 let outcome = match transaction.offsets.is_empty() {
-                    true => transactions.commit(transaction.records(), None),
+                    true => transactions.commit(transaction.rounds(), None),
                     false => commit(&mut transactions, &transaction, group, &events_topic, events_id()),
                 };
                 _ = done.send(outcome.map(|outcome| Ended { transaction, outcome, took: began.elapsed() }));
@@ -88,7 +88,8 @@ fn commit(
         return Ok(Outcome::Aborted("the consumer group has gone on without this worker".into()));
     };
     let offsets = list(events_topic, transaction.offsets.iter().map(|&(id, at)| (id, At::Offset(at))))?;
-    let (records, partitions) = (transaction.records().count(), offsets.count());
+    let rounds = transaction.rounds();
+    let (records, partitions) = (rounds.iter().map(Vec::len).sum::<usize>(), offsets.count());
     tracing::info_span!("commit", records, partitions)
-        .in_scope(|| transactions.commit(transaction.records(), Some((offsets, group))))
+        .in_scope(|| transactions.commit(rounds, Some((offsets, group))))
 }

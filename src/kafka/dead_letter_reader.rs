@@ -200,7 +200,7 @@ impl DeadLetterReader {
         let offsets: TopicPartitionList =
             list(&self.topic, reached.iter().map(|(id, next)| (*id, At::Offset(*next))))?;
         let group = self.consumer.group_metadata().filter(|_| !reached.is_empty());
-        match transactions.commit(batch.iter().map(Outgoing::lend), group.map(|group| (offsets, group)))? {
+        match transactions.commit([batch.iter().map(Outgoing::lend)], group.map(|group| (offsets, group)))? {
             Outcome::Committed => Ok(()),
             Outcome::Aborted(cause) | Outcome::Unknown(cause) => {
                 bail!("can't resend: {cause}. It is safe to run this again")

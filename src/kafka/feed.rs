@@ -191,7 +191,7 @@ impl ReportFeed {
     pub fn commit(&mut self) -> Result<usize> {
         let letters = &self.unreadable;
         if !letters.is_empty()
-            && self.transactions.commit(letters.iter().map(Outgoing::lend), None)? != Outcome::Committed
+            && self.transactions.commit([letters.iter().map(Outgoing::lend)], None)? != Outcome::Committed
         {
             return Ok(0);
         }

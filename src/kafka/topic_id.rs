@@ -19,6 +19,13 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicId(pub(super) NonZeroU128);
 
+impl TopicId {
+    /// Whether a topic is known to be another than it was.
+    pub(super) fn is_replaced(then: Option<Self>, now: Option<Self>) -> bool {
+        then.zip(now).is_some_and(|(then, now)| then != now)
+    }
+}
+
 impl fmt::Display for TopicId {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&URL_SAFE_NO_PAD.encode(self.0.get().to_be_bytes()))

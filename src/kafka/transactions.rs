@@ -45,9 +45,10 @@ impl Transactions {
         Self { cluster, id, topics, producer: None }
     }
 
+    /// Each round of records is delivered before the next is sent.
     pub fn commit<'a>(
         &mut self,
-        records: impl Iterator<Item = RecordRef<'a>>,
+        rounds: impl IntoIterator<Item: IntoIterator<Item = RecordRef<'a>>>,
         offsets: Option<Offsets>,
     ) -> Result<Outcome> {
         let producer = match self.producer.take() {
@@ -61,7 +62,7 @@ impl Transactions {
         producer.context().role.lock().take();
         let prepared = producer
             .begin_transaction()
-            .and_then(|()| self.deliver(&producer, records, deadline))
+            .and_then(|()| rounds.into_iter().try_for_each(|round| self.deliver(&producer, round, deadline)))
             .and_then(|()| offsets.map_or(Ok(()), |offsets| send_offsets(&producer, offsets)));
         if let Err(error) = prepared {
             // It was never asked to commit, so it can only end as aborted.
@@ -119,7 +120,7 @@ impl Transactions {
     fn deliver<'a>(
         &self,
         producer: &Client,
-        records: impl Iterator<Item = RecordRef<'a>>,
+        records: impl IntoIterator<Item = RecordRef<'a>>,
         deadline: Instant,
     ) -> KafkaResult<()> {
         let (mut waiting, mut headway_at) = (0, Instant::now());

@@ -138,7 +138,7 @@ impl Normalizer {
         let outcome = match input.group() {
             Some(group) => {
                 let offsets = batch.offset_list()?;
-                transactions.commit(batch.records(), Some((offsets, group)))?
+                transactions.commit([batch.records()], Some((offsets, group)))?
             }
             None => Outcome::Aborted("the consumer group has gone on without this process".into()),
         };

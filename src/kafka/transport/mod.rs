@@ -44,19 +44,22 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
-        self.outbox.records().chain(self.records.iter().map(Outgoing::lend))
+    pub fn rounds(&self) -> Vec<Vec<RecordRef<'_>>> {
+        let mut rounds = self.outbox.rounds();
+        let mut last = rounds.pop().unwrap_or_default();
+        last.extend(self.records.iter().map(Outgoing::lend));
+        rounds.push(last);
+        rounds
     }
 
     /// Takes the id that the events topic has now, if the brokers give ids. When a topic is made anew,
     /// librdkafka reads on from its offsets in the old one and says nothing.
     pub fn check_topic(&self, events_id: Answer<Option<TopicId>>) -> Result<(), Outcome> {
-        match events_id.map_err(Outcome::Aborted)? {
-            Some(now) if self.topic_ids.iter().any(|then| *then != now) => {
-                Err(Outcome::Unknown("the events topic was made anew".into()))
-            }
-            _ => Ok(()),
+        let now = events_id.map_err(Outcome::Aborted)?;
+        if self.topic_ids.iter().any(|then| TopicId::is_replaced(Some(*then), now)) {
+            return Err(Outcome::Unknown("the events topic was made anew".into()));
         }
+        Ok(())
     }
 }
 

@@ -2,12 +2,15 @@
 //!
 //! It is kept through an abort and sent again, so the engine never has to undo anything.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::record::{Outgoing, PartitionId, RecordRef};
 
 /// What a record costs besides its key and value, here and in librdkafka.
 const RECORD_BYTES: usize = 200;
+/// Somewhat less than librdkafka puts in one request for a partition.
+const REQUEST_BYTES: usize = 950_000;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -43,8 +46,20 @@ impl Outbox {
         self.push(from, Outgoing { topic, partition, key, value, timestamp, headers });
     }
 
-    pub fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
-        self.records.iter().map(|(_, record)| record.lend_by(|span| &self.bytes[span.clone()]))
+    /// The records in rounds, each of which fits in one request for a partition. What an input partition
+    /// gave one topic stays in order. librdkafka sends a second request only once the first is
+    /// answered, and if it has the records sooner it spins for all that time.
+    pub fn rounds(&self) -> Vec<Vec<RecordRef<'_>>> {
+        let (mut rounds, mut totals) = (Vec::new(), BTreeMap::<_, usize>::new());
+        for (from, record) in &self.records {
+            let record = record.lend_by(|span| &self.bytes[span.clone()]);
+            let total = totals.entry((from, record.topic)).or_default();
+            *total += record.bytes() + RECORD_BYTES;
+            let round = *total / REQUEST_BYTES;
+            rounds.resize_with(rounds.len().max(round + 1), Vec::new);
+            rounds[round].push(record);
+        }
+        rounds
     }
 
     /// Moves `later`'s records to the end of these.
@@ -69,5 +84,26 @@ impl Outbox {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.records.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::Topic;
+
+    #[test]
+    fn partitions_share_rounds_and_each_keeps_its_order() {
+        let mut outbox = Outbox::default();
+        for (from, topic, keys) in
+            [(0, Topic::Reports, "abcde"), (0, Topic::State, "fgh"), (1, Topic::Reports, "ijk")]
+        {
+            for key in keys.bytes() {
+                outbox.push_copy(from, Outgoing::new(topic, None, vec![key], Some(vec![0; 400_000])));
+            }
+        }
+        let keys =
+            |round: &Vec<RecordRef>| String::from_iter(round.iter().map(|it| it.key.unwrap()[0] as char));
+        assert_eq!(Vec::from_iter(outbox.rounds().iter().map(keys)), ["abfgij", "cdhk", "e"]);
     }
 }

@@ -70,6 +70,12 @@ impl<Bytes> Outgoing<Bytes> {
     }
 }
 
+impl<Bytes: AsRef<[u8]>, Headers> Outgoing<Bytes, Headers> {
+    pub fn bytes(&self) -> usize {
+        [&self.key, &self.value].into_iter().flatten().map(|part| part.as_ref().len()).sum()
+    }
+}
+
 impl RecordRef<'_> {
     pub fn into_owned(self) -> Outgoing {
         let Self { topic, partition, key, value, timestamp, headers } = self;
@@ -81,10 +87,6 @@ impl RecordRef<'_> {
 impl Outgoing {
     pub fn lend(&self) -> RecordRef<'_> {
         self.lend_by(Vec::as_slice)
-    }
-
-    pub fn bytes(&self) -> usize {
-        [&self.key, &self.value].into_iter().flatten().map(Vec::len).sum()
     }
 }
 

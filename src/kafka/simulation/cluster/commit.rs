@@ -60,7 +60,7 @@ impl Commit {
 
     /// Writes some of the records. After the last, it sends the offsets.
     fn write(&self, cluster: &mut Cluster, written: usize) -> Stage {
-        let (records, offsets) = (Vec::from_iter(self.transaction.records()), &self.transaction.offsets);
+        let (records, offsets) = (self.transaction.rounds().concat(), &self.transaction.offsets);
         let failed = cluster.unlucky(12);
         let until = match failed || cluster.rng.u8(..3) == 0 {
             true => cluster.rng.usize(written..=records.len()),
