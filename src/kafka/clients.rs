@@ -10,7 +10,7 @@ use rdkafka::admin::AdminClient;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Headers};
 use rdkafka::producer::{FutureProducer, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafka;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset as At, TopicPartitionList};
@@ -273,7 +273,9 @@ impl<Role: Send + Sync> ClientContext for Context<Role> {
 impl ConsumerContext for Context {}
 
 pub fn incoming(message: &BorrowedMessage, topic: Arc<str>) -> Incoming {
-    let header = |name| message.headers()?.iter().find(|header| header.key == name);
+    // librdkafka parses the record anew each time that it is asked for headers which aren't there.
+    let headers = message.headers();
+    let header = |name| headers?.iter().find(|header| header.key == name);
     Incoming {
         topic,
         partition: message.partition(),
@@ -284,7 +286,7 @@ pub fn incoming(message: &BorrowedMessage, topic: Arc<str>) -> Incoming {
         },
         timestamp: message.timestamp().to_millis().map(Timestamp),
         key: message.key().map(<[u8]>::to_vec),
-        value: framed_value(message).map(Into::into),
+        value: message.payload().map(|value| framed(value, headers).into()),
         ask: header(Ask::HEADER).and_then(|it| Ask::decode(it.value?)),
         forwarded: header(FORWARDED).is_some(),
         first_arrival: header(FIRST_ARRIVAL)
@@ -347,8 +349,7 @@ pub fn offset(list: &TopicPartitionList, topic: &str, partition: PartitionId) ->
 }
 
 /// A record's value, after its schema's id if that came in a header.
-pub fn framed_value<'a>(message: &'a BorrowedMessage) -> Option<Cow<'a, [u8]>> {
-    let headers = message.headers().into_iter().flat_map(Headers::iter);
-    let header = headers.filter(|header| header.key == confluent::ID_HEADER).last();
-    Some(confluent::with_id(header.and_then(|header| header.value), message.payload()?))
+fn framed<'a>(value: &'a [u8], headers: Option<&BorrowedHeaders>) -> Cow<'a, [u8]> {
+    let ids = headers.into_iter().flat_map(Headers::iter).filter(|header| header.key == confluent::ID_HEADER);
+    confluent::with_id(ids.last().and_then(|header| header.value), value)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::histogram::Histogram;
 use super::parts::{Heartbeat, PartStatus};
@@ -59,14 +59,14 @@ impl PendingCounts {
     }
 
     /// Counts an event that the engine took, and hands on its report.
-    pub fn applied(&mut self, applied: Applied, arrival: Timestamp) -> Option<Report> {
+    pub fn applied(&mut self, applied: Applied, arrival: Timestamp) -> Option<Box<Report>> {
         self.add(Counter::Events);
         match self.arrivals.last_mut() {
             Some((at, count)) if *at == arrival => *count += 1,
             _ => self.arrivals.push((arrival, 1)),
         }
         match applied {
-            Applied::Reported(report) => return Some(*report),
+            Applied::Reported(report) => return Some(report),
             Applied::Ignored => self.add(Counter::Ignored),
             Applied::Quietly => {}
         }
@@ -125,13 +125,6 @@ impl Stats {
         // A broker's clock may be ahead of ours.
         let waits = pending.arrivals.into_iter().map(|(at, count)| (now.seconds_since(at).max(0.0), count));
         self.event_latency.record(waits);
-    }
-
-    pub fn time_commit<T>(&self, commit: impl FnOnce() -> T) -> T {
-        let began = Instant::now();
-        let outcome = commit();
-        self.note_commit(began.elapsed());
-        outcome
     }
 
     pub fn note_commit(&self, took: Duration) {

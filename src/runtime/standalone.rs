@@ -159,7 +159,9 @@ impl Standalone {
         let changes = self.take_changes();
         if !changes.is_empty() {
             let _span = tracing::info_span!("commit", records = changes.len() + reports.len()).entered();
-            self.stats.time_commit(|| self.database.commit(&changes, &reports, now))?;
+            let began = Instant::now();
+            self.database.commit(&changes, &reports, now)?;
+            self.stats.note_commit(began.elapsed());
             counts.add(Counter::Commits);
         }
         for report in reports {
@@ -223,7 +225,7 @@ impl Standalone {
                     answers.push(self.engine.advise(event, &applied, *fingerprint));
                 }
                 match applied {
-                    Ok(applied) => reports.extend(counts.applied(applied, batch.since)),
+                    Ok(applied) => reports.extend(counts.applied(applied, batch.since).map(|report| *report)),
                     Err(refusal) => refused.push((position, refusal.to_string())),
                 }
             }
