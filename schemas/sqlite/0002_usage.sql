@@ -364,7 +364,8 @@ FROM report_log WHERE report ->> '$.result.result' IS NOT NULL;
 INSERT INTO result_log
 SELECT recorded_at, agent_id, session_id, recommendation_id, sequence, result, health_score FROM reported_results;
 
-CREATE TRIGGER result_log_feed AFTER INSERT ON report_log BEGIN
+-- Few reports have a result, and looking for its key is quicker than parsing them.
+CREATE TRIGGER result_log_feed AFTER INSERT ON report_log WHEN new.report GLOB '*"result"*' BEGIN
     INSERT INTO result_log
     SELECT recorded_at, agent_id, session_id, recommendation_id, sequence, result, health_score
     FROM reported_results WHERE position = new.position;

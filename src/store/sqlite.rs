@@ -58,7 +58,14 @@ impl Database {
             }
             other => other?,
         }
-        Ok(Self { connection: FILE.open(path)?, _lock: lock })
+        let database = Self { connection: FILE.open(path)?, _lock: lock };
+        database.keep_scratch_pages_in("MEMORY").map(|()| database)
+    }
+
+    /// Each report's insert copies the pages that it changes, which in a file takes a third of its time.
+    /// Only a statement that may copy the whole database needs a file.
+    pub(super) fn keep_scratch_pages_in(&self, place: &str) -> Result<()> {
+        Ok(self.connection.pragma_update(None, "temp_store", place)?)
     }
 
     /// The schema version of a file that `open` would take, or None if it would make one. Changes nothing.

@@ -23,6 +23,7 @@ impl Found {
 impl Database {
     /// Deletes history in the transaction that stores `state`.
     pub fn forget(&mut self, state: &[StateRecord], found: &Found) -> Result<()> {
+        self.keep_scratch_pages_in("FILE")?;
         let transaction = self.connection.transaction()?;
         write_state(&transaction, state)?;
         for table in &found.tables {
@@ -36,7 +37,9 @@ impl Database {
     /// updates have left in free space.
     pub fn scrub(&self) -> Result<()> {
         let scrub = || {
+            self.keep_scratch_pages_in("FILE")?;
             self.connection.execute_batch("VACUUM")?;
+            self.keep_scratch_pages_in("MEMORY")?;
             let is_busy: bool =
                 self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
             ensure!(!is_busy, "a long query is still reading it");
