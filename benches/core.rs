@@ -8,7 +8,7 @@ use rotwatch::{Event, Scorer};
 use serde_json::{Value, json};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// Real source code, as a tool would return it.
 const TEXT: &str = include_str!("../src/scoring/context/size.rs");

@@ -1,6 +1,6 @@
 /// It also stands in for librdkafka's `malloc`, whose threads free what others allocated.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> std::process::ExitCode {
     rotwatch::run()

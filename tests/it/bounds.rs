@@ -28,7 +28,7 @@ impl Capped {
         let script = format!("ulimit -n {FILES} && ulimit -d 1048576 && exec \"$0\" serve \"$@\"");
         shell.args(["-c", &script]).arg(rotwatch().get_program()).env_clear().env("HF_HUB_OFFLINE", "1");
         // The cap counts what the allocator only reserves, and each thread's stack.
-        shell.envs([("MIMALLOC_ARENA_RESERVE", "32MiB"), ("TOKIO_WORKER_THREADS", "2")]);
+        shell.envs([("MALLOC_CONF", "retain:false"), ("TOKIO_WORKER_THREADS", "2")]);
         Self { daemon: Daemon::spawn(shell.current_dir(&home)).ready(), _home: home }
     }
 

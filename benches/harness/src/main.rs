@@ -21,7 +21,7 @@ use workload::{Encoding, Workload};
 
 /// rotwatch's own, so that the floor is no slower for its allocator.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[derive(Parser)]
 enum Command {
