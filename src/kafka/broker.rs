@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
 use super::answers::AnswerWriter;
 use super::clients::{Context, QUERY_TIMEOUT, incoming, list, offset, survive};
-use super::committer::Committer;
+use super::committer::{self, Committer};
 use super::consumer::{GroupConsumer, ReadFrom};
 use super::distance::{BatchSize, Distance};
 use super::transactions::Transactions;
@@ -112,13 +112,14 @@ impl Transport for Broker {
         let committed = || -> Result<_> {
             let answer = client.committed_offsets(list(topic, [(partition, At::Invalid)])?, QUERY_TIMEOUT)?;
             answer.elements().iter().try_for_each(|element| element.error())?;
-            Ok(offset(&answer, topic, partition))
+            Ok((offset(&answer, topic, partition), answer.elements().iter().all(committer::has_mark)))
         };
-        let committed = committed().map_err(|error| format!("can't read the group's offset: {error}"))?;
+        let (committed, committed_by_scorer) =
+            committed().map_err(|error| format!("can't read the group's offset: {error}"))?;
         // Only the client that reads a topic keeps track of its leaders.
         let watermarks = client.fetch_watermarks(topic, partition, QUERY_TIMEOUT);
         let (earliest, end) = watermarks.map_err(|error| format!("its leader doesn't answer: {error}"))?;
-        Ok(InputBounds { topic_id, committed, earliest, end })
+        Ok(InputBounds { topic_id, committed, committed_by_scorer, earliest, end })
     }
 
     fn is_offline(&self, partition: PartitionId) -> bool {

@@ -62,7 +62,7 @@ impl Input {
         }
     }
 
-    /// Names what is wrong if the group's offset isn't the one that the state was stored with.
+    /// Names what is wrong if the group's offset shows that it, or the state, has been changed.
     pub fn disagreement(
         &self,
         id: PartitionId,
@@ -77,6 +77,8 @@ impl Input {
                  all retained events again, which repeats their reports"
             )),
             (Some(Checkpoint { topic_id, .. }), _) if TopicId::is_replaced(topic_id, bounds.topic_id) => None,
+            // A restarting broker can lose a committed transaction's offsets, and keep its records.
+            (Some(stored), committed) if bounds.committed_by_scorer && committed < stored.next_offset => None,
             (Some(Checkpoint { next_offset, .. }), committed) if next_offset != committed => Some(format!(
                 "group {group} is at offset {committed} of partition {id}, but the state was stored at offset \
                  {next_offset}, so the group's offsets were moved. Delete the group to go on from the state"
@@ -138,9 +140,25 @@ mod tests {
         let bounds = InputBounds {
             topic_id: Some(TopicId(7.try_into().unwrap())),
             committed: Some(3),
+            committed_by_scorer: false,
             earliest: 0,
             end: 9,
         };
         assert_eq!(input.next_offset(0, stored, bounds).unwrap(), 3);
+    }
+
+    #[test]
+    fn only_a_scorers_own_offset_may_differ_from_the_checkpoint_and_only_by_being_behind() {
+        let input = Input { topic: "events".into(), group: "score".into(), skip_expired_events: false };
+        let stored = Checkpoint { next_offset: 5, ..Checkpoint::default() };
+        let agreed = |committed_by_scorer| {
+            [4, 5, 6].map(Some).map(|committed| {
+                let bounds =
+                    InputBounds { topic_id: None, committed, committed_by_scorer, earliest: 0, end: 9 };
+                input.disagreement(0, Some(stored), bounds).is_none()
+            })
+        };
+        assert_eq!(agreed(true), [true, true, false]);
+        assert_eq!(agreed(false), [false, true, false]);
     }
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, bail};
 use rdkafka::Offset as At;
 use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::topic_partition_list::TopicPartitionListElem;
 
 use super::TopicId;
 use super::clients::list;
@@ -88,8 +89,18 @@ fn commit(
         return Ok(Outcome::Aborted("the consumer group has gone on without this worker".into()));
     };
     let offsets = list(events_topic, transaction.offsets.iter().map(|&(id, at)| (id, At::Offset(at))))?;
+    offsets.elements().iter_mut().for_each(|element| element.set_metadata(mark(element.offset())));
     let rounds = transaction.rounds();
     let (records, partitions) = (rounds.iter().map(Vec::len).sum::<usize>(), offsets.count());
     tracing::info_span!("commit", records, partitions)
         .in_scope(|| transactions.commit(rounds, Some((offsets, group))))
+}
+
+/// An offset's metadata. It names the offset, since a tool that moves one may keep its metadata.
+fn mark(offset: At) -> String {
+    format!("rotwatch {}", offset.to_raw().unwrap_or_default())
+}
+
+pub fn has_mark(committed: &TopicPartitionListElem) -> bool {
+    committed.metadata() == mark(committed.offset())
 }

@@ -6,7 +6,7 @@ use super::carried::CarriedEvent;
 use super::checkpoint::Checkpoint;
 use super::registry::{Admission, SchemaWait};
 use super::transport::{
-    FIRST_ARRIVAL, FORWARDED, Incoming, Offset, Outbox, Outgoing, PartitionId, TRIGGER, Topic,
+    FIRST_ARRIVAL, FORWARDED, Incoming, InputBounds, Offset, Outbox, Outgoing, PartitionId, TRIGGER, Topic,
 };
 use super::{TopicId, WorkerConfig, dead_letter, forget, home_of};
 use crate::domain::event::Event;
@@ -85,10 +85,12 @@ impl Partition {
         }
     }
 
-    /// The next commit records any events that were skipped, and an id that the checkpoint lacked.
-    pub fn start_at(&mut self, next_offset: Offset, topic_id: Option<TopicId>) {
-        self.unsealed = self.sealed_offset > 0 && self.topic_id != topic_id;
-        (self.next_offset, self.topic_id) = (next_offset, topic_id);
+    /// The next commit records any events that were skipped, an id that the checkpoint lacked, and an offset
+    /// that the group lacked.
+    pub fn start_at(&mut self, next_offset: Offset, input: InputBounds) {
+        let is_recorded = self.topic_id == input.topic_id && input.committed == Some(next_offset);
+        self.unsealed = self.sealed_offset > 0 && !is_recorded;
+        (self.next_offset, self.topic_id) = (next_offset, input.topic_id);
     }
 
     /// Returns false if there are no more.

@@ -2,6 +2,8 @@
 
 mod grow;
 
+use std::time::Duration;
+
 use rdkafka::admin::NewPartitions;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
@@ -133,6 +135,29 @@ fn moved_offsets_stop_the_daemon_and_without_them_it_goes_on_from_its_state() {
     let _daemon = start(&deployment);
     deployment.send(&calls(3..5));
     assert_same_reports(deployment.await_reports(5), replay(&calls(0..5)));
+}
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn an_offset_that_the_brokers_lost_is_committed_again_from_the_state() {
+    let (deployment, partition) = stopped();
+    let group: BaseConsumer =
+        deployment.client().set("group.id", deployment.topic("score")).create().unwrap();
+    let committed =
+        || group.committed_offsets(place(&deployment, partition, 0), Duration::from_secs(30)).unwrap();
+    let earlier = committed();
+    let daemon = start(&deployment);
+    deployment.send(&calls(3..5));
+    deployment.await_reports(5);
+    daemon.stop();
+    let latest = committed();
+    assert_ne!(earlier, latest);
+    group.commit(&earlier, CommitMode::Sync).unwrap();
+
+    let _daemon = start(&deployment);
+    eventually("the group's offset to be mended", || (committed() == latest).then_some(()));
+    deployment.send(&calls(5..7));
+    assert_same_reports(deployment.await_reports(7), replay(&calls(0..7)));
 }
 
 #[test]

@@ -126,6 +126,8 @@ pub trait Transport {
 pub struct InputBounds {
     pub topic_id: Option<TopicId>,
     pub committed: Option<Offset>,
+    /// Whether a scorer's transaction committed that offset, rather than someone's tool.
+    pub committed_by_scorer: bool,
     pub earliest: Offset,
     pub end: Offset,
 }

@@ -116,7 +116,7 @@ impl<L: Transport> Worker<L> {
         self.transport.close_state(id)?;
         if let Some(restoration) = self.restoring.remove(&id) {
             let mut partition = restoration.finish(&self.config)?;
-            partition.start_at(next_offset.unwrap_or(input.earliest), input.topic_id);
+            partition.start_at(next_offset.unwrap_or(input.earliest), input);
             partition.panics = self.panics.remove(&id).unwrap_or_default();
             self.running.insert(id, partition);
         }

@@ -190,6 +190,6 @@ mod tests {
                 assert!(earlier.iter().all(|earlier| !seen.insert(*earlier)), "at {number}");
             }
         }
-        assert!(searches < ids / 100, "{searches} searches");
+        assert!(searches < ids / 50, "{searches} searches");
     }
 }

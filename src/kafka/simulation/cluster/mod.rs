@@ -360,8 +360,8 @@ impl Transport for Connection {
         let mut open = cluster.transactions.iter().filter(|transaction| transaction.committed.is_none());
         let unstable = open.any(|transaction| transaction.offsets.iter().any(|(id, _)| *id == partition));
         let end = cluster.logs.get(&(Topic::Events, partition)).map_or(0, Vec::len) as Offset;
-        let bounds =
-            InputBounds { topic_id, committed: cluster.offsets.get(&partition).copied(), earliest: 0, end };
+        let committed = cluster.offsets.get(&partition).copied();
+        let bounds = InputBounds { topic_id, committed, committed_by_scorer: true, earliest: 0, end };
         (!unstable && !cluster.unlucky(4)).then_some(bounds).ok_or("no answer".into())
     }
 
