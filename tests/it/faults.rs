@@ -127,18 +127,6 @@ fn instance(deployment: &Deployment, name: usize) -> Daemon {
     Daemon::spawn(deployment.rotwatch("serve").env("ROTWATCH_INSTANCE", name.to_string()))
 }
 
-#[track_caller]
-fn await_condition(daemon: &Daemon, part: &str, condition: &str) {
-    eventually(&format!("{part} to be {condition}"), || {
-        let probe = daemon.get("/readyz").1;
-        probe["parts"]
-            .as_array()?
-            .iter()
-            .any(|found| found["name"] == part && found["condition"] == condition)
-            .then_some(())
-    });
-}
-
 /// Tells whether the state topic has an open transaction: only then do two kinds of reader differ.
 fn open_transaction_detector(deployment: &Deployment) -> impl Fn() -> bool {
     let readers = ["read_committed", "read_uncommitted"]
@@ -182,7 +170,7 @@ fn kills_scaling_and_a_zombie_lose_and_repeat_nothing() {
     }
     // The zombie's transaction holds up this restore, so the next instance's arrival interrupts it.
     let second = instance(&deployment, 1);
-    await_condition(&second, "score.0", "restoring");
+    second.await_part("score.0", "restoring", "");
     assert_eq!((second.get("/readyz").0, second.get("/healthz").0), (503, 200));
     let third = instance(&deployment, 2);
     workload.send_part(&deployment);
@@ -227,7 +215,7 @@ fn triggers_flow_while_clickhouse_fails_and_history_ends_up_exact() {
     let daemon = instance(&proxied, 0).ready();
     workload.send_part(&deployment);
     eventually("triggers", || (triggers() > 0).then_some(()));
-    await_condition(&daemon, "history", "stalled");
+    daemon.await_part("history", "stalled", "");
     assert_eq!(daemon.get("/readyz").0, 200);
 
     proxy.set(Line::Up);
@@ -272,7 +260,7 @@ fn a_broker_restart_is_waited_out_and_sigterm_works_without_brokers() {
     let asked = Instant::now();
     leaves.stop();
     assert!(asked.elapsed() < Duration::from_secs(20), "the deadline for stopping wasn't kept");
-    await_condition(&stays, "score.0", "stalled");
+    stays.await_part("score.0", "stalled", "");
     assert_eq!((stays.get("/readyz").0, stays.get("/healthz").0), (503, 200));
 
     stack.run("up");

@@ -56,17 +56,6 @@ fn add_partitions(deployment: &Deployment, suffix: &str, partitions: usize) {
     added.unwrap().remove(0).unwrap();
 }
 
-/// Waits until the probes show `part` stalled for a cause with these words. Returns its lag.
-#[track_caller]
-fn await_stall(daemon: &Daemon, part: &str, cause: &str) -> u64 {
-    eventually(cause, || {
-        let probe = daemon.get("/readyz").1;
-        let found = probe["parts"].as_array()?.iter().find(|found| found["name"] == part)?;
-        let is_it = found["condition"] == "stalled" && found["cause"].as_str()?.contains(cause);
-        found["lag"].as_u64().filter(|_| is_it)
-    })
-}
-
 fn delete_group(deployment: &Deployment) {
     let group = deployment.topic("score");
     eventually("the group to empty", || {
@@ -193,7 +182,11 @@ fn a_deleted_events_topic_is_named_and_its_successor_is_scored_from_its_start_on
         Daemon::spawn(serve.args(["--roles", "api,score"]).env_remove("ROTWATCH_CLICKHOUSE__URL")).ready();
     delete_topic(&deployment, "events");
     for part in ["score.0", "ingest"] {
-        await_stall(&running, part, &format!("the topic {} doesn't exist", deployment.topic("events")));
+        running.await_part(
+            part,
+            "stalled",
+            &format!("the topic {} doesn't exist", deployment.topic("events")),
+        );
     }
     assert_eq!(running.get("/readyz").0, 503);
 

@@ -105,11 +105,7 @@ fn kafka_works_over_tls_and_scram_with_only_the_documented_permissions() {
 
     // Queries don't need Kafka, so the API stays in service and says what is wrong.
     kafka.stack.run("down");
-    let ingest = eventually("the API to miss Kafka", || {
-        let parts = api.get("/readyz").1["parts"].as_array()?.clone();
-        parts.into_iter().find(|part| part["name"] == "ingest" && part["condition"] == "stalled")
-    });
-    assert_contains(ingest["cause"].as_str().unwrap(), "can't reach Kafka");
+    api.await_part("ingest", "stalled", "can't reach Kafka");
     assert_eq!(api.get("/readyz").0, 200);
     assert_discreet(&api.log());
 }

@@ -72,11 +72,7 @@ fn with_registry(mut command: Command, url: &str, settings: &[(&str, &str)]) -> 
 
 #[track_caller]
 fn await_cause(daemon: &Daemon, part: &str, cause: &str) {
-    eventually(&format!("{part} to wait because of {cause:?}"), || {
-        let probe = daemon.get("/readyz").1;
-        let found = probe["parts"].as_array()?.iter().find(|found| found["name"] == part)?;
-        (found["condition"] == "stalled" && found["cause"].as_str()?.contains(cause)).then_some(())
-    });
+    daemon.await_part(part, "stalled", cause);
     assert_contains(&daemon.log(), cause);
 }
 

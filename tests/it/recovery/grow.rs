@@ -62,12 +62,13 @@ fn partitions_that_were_added_by_hand_show_with_their_lag_until_grow_takes_them_
     await_rounds(&deployment, 2);
     add_partitions(&deployment, "events", 8);
     let cause = format!("{} has gained partitions", deployment.topic("events"));
-    await_stall(&running, "score.0", &cause);
+    let stalled = || running.await_part("score.0", "stalled", &cause);
+    stalled();
     deployment.send(&rounds(2..4));
     let waiting =
         deployment.records("events").iter().filter(|event| event.partition >= Deployment::PARTITIONS).count();
     assert!(waiting > 0);
-    eventually("the lag", || (await_stall(&running, "score.0", &cause) == waiting as u64).then_some(()));
+    eventually("the lag", || (stalled()["lag"] == waiting).then_some(()));
 
     assert_contains(&run(&mut deployment.rotwatch("grow"), "").error(), "stop every scorer first");
     running.stop();

@@ -41,6 +41,18 @@ impl Daemon {
         self
     }
 
+    /// Waits until the probes show `part` in `condition` for a cause with these words, and returns it.
+    /// Other causes may come first: a broker that stops gives up its partitions before it goes silent.
+    #[track_caller]
+    pub fn await_part(&self, part: &str, condition: &str, cause: &str) -> Value {
+        eventually(&format!("{part} to be {condition}, for {cause:?}"), || {
+            let probe = self.get("/readyz").1;
+            let found = probe["parts"].as_array()?.iter().find(|found| found["name"] == part)?;
+            let has_cause = found["cause"].as_str().unwrap_or_default().contains(cause);
+            (found["condition"] == condition && has_cause).then(|| found.clone())
+        })
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }
