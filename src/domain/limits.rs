@@ -39,3 +39,16 @@ pub const TOOLS: usize = 250;
 pub const ADVISED_ID_BYTES: usize = 32 << 10;
 /// The same when it isn't a trigger, since every report repeats it for as long as it holds.
 pub const REPEATED_ID_BYTES: usize = 512;
+/// The names in one table of totals by tool, as JSON. All fit if none has over 128 bytes.
+pub const TOOL_NAME_BYTES: usize = 32 << 10;
+
+/// A test of whether the ids that it has been given so far make a JSON list of at most `limit` bytes.
+pub fn fits_in(limit: usize) -> impl FnMut(&str) -> bool {
+    let mut bytes = 0;
+    move |id| {
+        // JSON spells a character that it escapes in at most six bytes.
+        let escaped = id.bytes().map(|byte| u16::from((byte < b' ') | (byte == b'"') | (byte == b'\\')));
+        bytes += id.len() + 5 * usize::from(escaped.sum::<u16>()) + r#""","#.len();
+        bytes <= limit
+    }
+}

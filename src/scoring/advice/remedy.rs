@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Evidence, Finding};
-use crate::domain::limits;
+use crate::domain::limits::{self, fits_in};
 use crate::domain::report::{Action, Signal};
 use crate::domain::units::{Tokens, round};
 use crate::scoring::context::{Chunk, Context, Tracked};
@@ -213,16 +213,5 @@ impl Remedy {
         };
         let gain = known.gain.unwrap_or_else(|| round(after(&chunks).score() - key.score, 1).max(0.0));
         Self { signal: finding.signal, gain, chunks, target: None, tool: None, key, left_out }
-    }
-}
-
-/// A test of whether the ids that it has been given so far make a JSON list of at most `limit` bytes.
-fn fits_in(limit: usize) -> impl FnMut(&str) -> bool {
-    let mut bytes = 0;
-    move |id| {
-        // JSON spells a character that it escapes in at most six bytes.
-        let escaped = id.bytes().map(|byte| u16::from((byte < b' ') | (byte == b'"') | (byte == b'\\')));
-        bytes += id.len() + 5 * usize::from(escaped.sum::<u16>()) + r#""","#.len();
-        bytes <= limit
     }
 }

@@ -103,6 +103,6 @@ impl Context {
         // To a millionth of a dollar, which keeps reports short.
         let rounded =
             (0..=u8::MAX).zip(dollars).map(|(tool, dollars)| (tool, round(dollars * scale * factor, 6)));
-        self.by_tool_name(rounded.filter(|(_, dollars)| *dollars > 0.0).collect())
+        self.by_tool_name(rounded.filter(|(_, dollars)| *dollars > 0.0))
     }
 }

@@ -14,8 +14,6 @@ use crate::domain::units::Tokens;
 const RECENT_TOOLS: usize = 8;
 /// A report's `cost` names no more tools than this, however many a context holds.
 const NAMED_TOOLS: usize = 20;
-/// The number that tools past the limit share.
-const UNNAMED_TOOL: u8 = limits::TOOLS as u8;
 
 /// By the tool's number.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -46,18 +44,12 @@ impl Context {
         self.by_tool_name(totals)
     }
 
-    /// Names the largest of `amounts`, and adds the rest up as `(other)`.
-    pub(super) fn by_tool_name<T>(&self, mut amounts: Vec<(u8, T)>) -> BTreeMap<String, T>
+    pub(super) fn by_tool_name<T>(&self, amounts: impl IntoIterator<Item = (u8, T)>) -> BTreeMap<String, T>
     where
         T: Copy + Default + PartialOrd + AddAssign,
     {
-        amounts.sort_by(|(_, a), (_, b)| b.partial_cmp(a).unwrap_or(Ordering::Equal));
-        let mut named = BTreeMap::new();
-        for (rank, (tool, amount)) in amounts.into_iter().enumerate() {
-            let tool = if rank < NAMED_TOOLS { tool } else { UNNAMED_TOOL };
-            *named.entry(self.identity.tool_name(tool).to_owned()).or_default() += amount;
-        }
-        named
+        let named = amounts.into_iter().map(|(tool, amount)| (self.identity.tool_name(tool), amount));
+        largest(named.collect(), NAMED_TOOLS)
     }
 
     pub fn tokens_by_tool(&self) -> BTreeMap<String, Tokens> {
@@ -73,9 +65,23 @@ impl Context {
         let mut totals = BTreeMap::new();
         for (tool, tokens) in self.identity.tool_totals.0.iter().chain(&self.activity.tool_totals.0) {
             if let Some(name) = group(self.identity.tool_name(*tool)) {
-                *totals.entry(name.to_owned()).or_default() += *tokens;
+                *totals.entry(name).or_default() += *tokens;
             }
         }
-        totals
+        largest(totals.into_iter().collect(), usize::MAX)
     }
+}
+
+/// Names up to `most` of the largest `amounts`, while their names fit, and adds the rest up as `(other)`.
+fn largest<T>(mut amounts: Vec<(&str, T)>, most: usize) -> BTreeMap<String, T>
+where
+    T: Copy + Default + PartialOrd + AddAssign,
+{
+    amounts.sort_by(|(_, a), (_, b)| b.partial_cmp(a).unwrap_or(Ordering::Equal));
+    let (mut named, mut fits) = (BTreeMap::new(), limits::fits_in(limits::TOOL_NAME_BYTES));
+    for (rank, (name, amount)) in amounts.into_iter().enumerate() {
+        let name = if rank < most && fits(name) { name } else { limits::OTHER };
+        *named.entry(name.to_owned()).or_default() += amount;
+    }
+    named
 }

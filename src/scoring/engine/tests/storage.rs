@@ -209,7 +209,8 @@ fn input_at_every_limit_gives_records_that_a_broker_takes() {
         });
         run = run.then([
             chunk(&id(n), limits::TOKENS).with(faults),
-            tool(&id(n), "", "").with(json!({"result_tokens": limits::TOKENS})),
+            tool(&format!("mcp__{}__t", longest(n, limits::ID_BYTES - 8)), "", "")
+                .with(json!({"result_tokens": limits::TOKENS})),
         ]);
     }
     let mut run = run.then([
@@ -219,14 +220,17 @@ fn input_at_every_limit_gives_records_that_a_broker_takes() {
     assert!(run.last().recommendations.len() >= 6);
     let mut store = Store::default();
     store.save(&mut run);
-    let largest =
-        store.0.values().map(Vec::len).chain([Encoding::Json.report(run.last()).len()]).max().unwrap();
-    assert!((200_000..900_000).contains(&largest), "{largest}");
-
     let one_more = json!({"agent_id": "a", "labels": {"one": "more"}}).with(call(1));
     let refusal =
         run.engine.apply(&decode_event(one_more.to_string().as_bytes()).unwrap(), run.now, true).err();
     assert_eq!(refusal, Some(Refusal::Labels));
+
+    let run = run.then([event("session_ended")]);
+    let reports = run.reports.iter().map(|report| Encoding::Json.report(report).len());
+    let largest = store.0.values().map(Vec::len).chain(reports).max().unwrap();
+    assert!((200_000..900_000).contains(&largest), "{largest}");
+    let by_tool = &run.last().session.as_ref().unwrap().tokens_by_tool;
+    assert_eq!(by_tool.values().map(|tokens| tokens.0).sum::<u64>(), 300 * limits::TOKENS);
 }
 
 #[test]
