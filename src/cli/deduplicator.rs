@@ -1,6 +1,6 @@
 //! Tells which events of regular files are new. A pipe gives only what is new anyway.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,13 +12,12 @@ use super::input::{is_regular, unreadable};
 use crate::domain::event::Event;
 use crate::formats::files;
 use crate::formats::reader::Live;
-use crate::runtime::sent_log::{self, SentLog};
+use crate::runtime::sent_log::{SentLog, Unconfirmed};
 
 pub struct Deduplicator<'a> {
     log: SentLog,
     files: HashMap<&'a Path, FileState>,
-    /// The keys of the batch in hand.
-    unconfirmed: HashSet<u64>,
+    unconfirmed: Unconfirmed,
     numbering: Numbering<'a>,
 }
 
@@ -38,31 +37,30 @@ impl<'a> Deduplicator<'a> {
             let key = file_key(path).map_err(|error| unreadable(path, error))?;
             files.insert(&**path, FileState { key, was_sent: log.has(key)?, is_accepted: None });
         }
-        Ok(Self { log, files, unconfirmed: HashSet::new(), numbering: Numbering::default() })
+        Ok(Self { log, files, unconfirmed: Unconfirmed::default(), numbering: Numbering::default() })
     }
 
     pub fn is_new(&mut self, event: &mut Event, path: &'a Path) -> Result<bool> {
         let Some(file) = self.files.get_mut(path) else { return Ok(true) };
         file.is_accepted.get_or_insert(true);
         self.numbering.give_id(event, path);
-        let key = sent_log::key(event);
-        Ok(!file.was_sent && !self.log.has(key)? && self.unconfirmed.insert(key))
+        Ok(!file.was_sent && self.unconfirmed.take(event, &self.log)?)
     }
 
     /// Has the next `send` try a refused event again.
     pub fn leave_out(&mut self, event: &Event, path: &Path) {
-        self.unconfirmed.remove(&sent_log::key(event));
+        self.unconfirmed.leave_out(event);
         if let Some(file) = self.files.get_mut(path) {
             file.is_accepted = Some(false);
         }
     }
 
     pub fn unconfirmed(&self) -> usize {
-        self.unconfirmed.len()
+        self.unconfirmed.0.len()
     }
 
     pub fn confirm(&mut self) -> Result<()> {
-        self.log.record(self.unconfirmed.drain(), &[])
+        self.log.record(self.unconfirmed.0.drain(), &[])
     }
 
     pub fn record_whole_files(self) -> Result<()> {

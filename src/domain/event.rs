@@ -27,6 +27,9 @@ pub struct Event {
     pub trace_id: Option<String>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
+    /// Whether it is history that the session took over from another, as a fork does.
+    #[serde(skip_serializing_if = "is_default")]
+    pub copied: bool,
 }
 
 impl Event {
@@ -41,6 +44,7 @@ impl Event {
             agent_name: None,
             trace_id: None,
             labels: Labels::default(),
+            copied: false,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A key is recorded only once the destination has confirmed its event, so nothing is lost. What a
 //! crash, or a second process, then sends again is at most one batch, whose ids the engine still knows.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
-use crate::domain::event::{Body, Event, LlmCall};
+use crate::domain::event::{Body, Event};
 use crate::domain::labels::FROM_TRANSCRIPT;
 use crate::domain::units::hash;
 use crate::formats::files;
@@ -20,7 +21,7 @@ use crate::store::FileKind;
 
 /// No more than a receipt lists rejections, and well inside the ids that the engine remembers of a session.
 pub const BATCH_EVENTS: usize = 1000;
-/// A call's id of this length is a provider's or a UUID, and no counter that other sessions also use.
+/// An id of this length is a provider's or a UUID, and no counter that other sessions also use.
 const UNIQUE_ID_BYTES: usize = 20;
 /// How long another `send` may hold the file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,19 +48,56 @@ pub struct Position {
     pub hash: u64,
 }
 
-/// For an event that has its id. Keys are stored, so the way to them must not change.
-pub fn key(event: &Event) -> u64 {
-    // A session that is forked or resumed may copy the calls of another, which were paid for only once.
-    if let (Body::LlmCall(LlmCall { call_id: Some(id), usage, .. }), Some(at)) =
-        (&event.body, event.timestamp)
-        && id.len() >= UNIQUE_ID_BYTES
-        && at != FIXED_TIME
-        && event.labels.iter().any(|label| label == FROM_TRANSCRIPT)
-    {
-        return hash(&format!("{id} {} {} {}", at.0, usage.input_tokens.0, usage.output_tokens.0));
-    }
+/// What an event that has its id is known by in its session. Keys are stored, so the way to them must not change.
+fn key(event: &Event) -> u64 {
     // People's own ids may start again with each run, so the id alone won't do.
     hash(&format!("{:x} {}", Live::likeness(event), event.event_id.as_deref().unwrap_or_default()))
+}
+
+/// What a transcript's event is known by in any session. One that is forked or resumed may copy another's history.
+fn shared_key(event: &Event) -> Option<u64> {
+    fn unique(id: Option<&String>) -> Option<&str> {
+        id.map(String::as_str).filter(|id| id.len() >= UNIQUE_ID_BYTES)
+    }
+    let is_from_a_transcript = event.labels.iter().any(|label| label == FROM_TRANSCRIPT);
+    let at = event.timestamp.filter(|at| is_from_a_transcript && *at != FIXED_TIME)?;
+    let (id, size, output) = match &event.body {
+        Body::LlmCall(call) => {
+            (unique(call.call_id.as_ref())?, call.usage.input_tokens.0, call.usage.output_tokens.0)
+        }
+        Body::ToolCall(call) => (unique(call.call_id.as_ref())?, call.result_tokens.0, 0),
+        Body::Chunk(chunk) => (unique(Some(&chunk.chunk_id))?, chunk.tokens.0, 0),
+        Body::ChunksRemoved { chunk_ids, .. } => (unique(chunk_ids.first())?, 0, chunk_ids.len() as u64),
+        Body::Compacted(compacted) => ("compacted", compacted.tokens_after.unwrap_or_default().0, 0),
+        _ => return None,
+    };
+    Some(hash(&format!("{id} {} {size} {output}", at.0)))
+}
+
+/// The keys of a batch that its destination has yet to confirm.
+#[derive(Default)]
+pub struct Unconfirmed(pub HashSet<u64>);
+
+impl Unconfirmed {
+    /// Takes `event` into the batch, unless it has been sent. Another session's event is marked as a copy, since
+    /// it is in this context too. But a call is only a charge, so that is left out.
+    pub fn take(&mut self, event: &mut Event, sent: &SentLog) -> Result<bool> {
+        let mut is_new = |key| anyhow::Ok(!sent.has(key)? && self.0.insert(key));
+        if !is_new(key(event))? {
+            return Ok(false);
+        }
+        if let Some(shared) = shared_key(event).filter(|_| !event.copied) {
+            event.copied = !is_new(shared)?;
+        }
+        Ok(!(event.copied && matches!(event.body, Body::LlmCall(_))))
+    }
+
+    /// Has a refused event tried again.
+    pub fn leave_out(&mut self, event: &Event) {
+        for key in shared_key(event).filter(|_| !event.copied).into_iter().chain([key(event)]) {
+            self.0.remove(&key);
+        }
+    }
 }
 
 impl SentLog {

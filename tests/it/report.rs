@@ -195,19 +195,32 @@ fn users_text_stays_text_on_the_screen_the_page_and_the_sheet() {
 }
 
 #[test]
-fn a_copied_or_forked_transcript_is_billed_once() {
-    let reply = |session: &str, n: u32| {
-        let usage = json!({"input_tokens": 100_000, "output_tokens": 0});
-        let message = json!({"id": format!("msg_{n:024}"), "role": "assistant", "model": "claude-sonnet-4", "content": [{"type": "text", "text": "a secret"}], "usage": usage});
-        json!({"type": "assistant", "sessionId": session, "uuid": format!("{session}-{n}"), "timestamp": format!("2026-03-01T09:0{n}:00Z"), "message": message})
+fn a_copied_or_forked_transcript_counts_once() {
+    // A call, its tool's result, and a compaction.
+    let step = |session: &str, n: u32| {
+        let (usage, tool) = (json!({"input_tokens": 100_000, "output_tokens": 0}), format!("toolu_{n:024}"));
+        let request = json!({"type": "tool_use", "id": tool, "name": "Read", "input": {}});
+        let message = json!({"id": format!("msg_{n:024}"), "role": "assistant", "model": "claude-sonnet-4", "content": [{"type": "text", "text": "a secret"}, request], "usage": usage});
+        let result = json!({"type": "tool_result", "tool_use_id": tool, "content": "word ".repeat(1000)});
+        let records = [
+            json!({"type": "assistant", "message": message}),
+            json!({"type": "user", "message": {"role": "user", "content": [result]}}),
+            json!({"type": "system", "subtype": "compact_boundary"}),
+        ];
+        let stamp = |(record, second): (Value, u32)| {
+            let who = json!({"sessionId": session, "uuid": format!("{session}-{n}-{second}")});
+            of(&who, format!("2026-03-01T09:0{n}:0{second}Z"), record)
+        };
+        Vec::from_iter(records.into_iter().zip(0..).map(stamp))
     };
+    let transcript = |session, steps| lines(&Vec::from_iter((0..steps).flat_map(|n| step(session, n))));
     let home = TempDir::new().unwrap();
-    for (name, session, replies) in
+    for (name, session, steps) in
         [("a", "s1", 2), ("a-copy", "s1", 2), ("fork", "s2", 3), ("unused-fork", "s3", 2)]
     {
-        let transcript = lines(&Vec::from_iter((0..replies).map(|n| reply(session, n))));
-        fs::write(home.path().join(format!("{name}.jsonl")), transcript).unwrap();
+        fs::write(home.path().join(format!("{name}.jsonl")), transcript(session, steps)).unwrap();
     }
+    let returned = from_events(&transcript("s1", 3), &[])["tools"][0]["tokens"].as_u64().unwrap();
     let printed = run(report(&["--format", "json"]).arg(home.path()), "").ok();
     assert!(!printed.stdout.contains("secret"));
     let site = Site::on_sqlite();
@@ -215,9 +228,10 @@ fn a_copied_or_forked_transcript_is_billed_once() {
     run(send.arg(home.path()).env("ROTWATCH_HTTP__INGEST_TOKEN", INGEST_TOKEN), "").ok();
     for summary in [printed.json().remove(0), from_history(&site, &[])] {
         assert_eq!(
-            json!([summary["sessions"], summary["llm_calls"], summary["cost_usd"]]),
-            json!([2, 3, 0.9])
+            json!([summary["sessions"], summary["llm_calls"], summary["cost_usd"], summary["compactions"]]),
+            json!([2, 3, 0.9, 3])
         );
+        assert_eq!(summary["tools"][0]["tokens"], returned);
     }
 }
 

@@ -38,7 +38,7 @@ macro_rules! fields {
 }
 
 fields! {
-    agent_id session_id timestamp event_id parent_agent_id agent_name trace_id labels
+    agent_id session_id timestamp event_id parent_agent_id agent_name trace_id labels copied
     model call_id input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
     context_window usage error max_output_tokens cache_write_1h_tokens finish_reason cost_usd limit_tokens
     context_tokens server_tool_calls argument_tokens instructions forced
@@ -130,6 +130,7 @@ impl<'a> Fields<'a> {
             agent_name: self.agent_name().id()?,
             trace_id: self.trace_id().id()?,
             labels: self.labels().labels()?,
+            copied: self.copied().flag()?,
         })
     }
 

@@ -98,13 +98,19 @@ fn pi_s_oldest_files_name_entries_by_their_places() {
 }
 
 #[test]
-fn a_pi_fork_does_not_count_the_calls_copied_from_its_parent() {
+fn a_pi_fork_marks_what_it_copied_from_its_parent_and_leaves_out_those_calls() {
     let (mut header, mut copied, mut own) =
         (pi_header(), pi_turn("a", None, 900), pi_turn("b", Some("a3"), 1900));
     header["parentSession"] = json!("/sessions/parent.jsonl");
     copied.iter_mut().for_each(|entry| entry["timestamp"] = json!("2026-03-01T08:00:00Z"));
     own.iter_mut().for_each(|entry| entry["timestamp"] = json!("2026-03-01T09:01:00Z"));
-    assert_eq!(outline(&[vec![header], copied, own].concat()), "task a1, a, task b1, call 2000, b");
+    let fork = [vec![header], copied, own].concat();
+    assert_eq!(outline(&fork), "task a1, a, task b1, call 2000, b");
+    let is_copied = |item| matches!(item, Item::Event { event, .. } if event.copied);
+    assert_eq!(
+        Vec::from_iter(read("file", &fork).into_iter().map(is_copied)),
+        [true, true, false, false, false]
+    );
 }
 
 #[test]

@@ -42,11 +42,11 @@ impl Format for Pi {
             return self.begin(entry, out);
         }
         out.set_time(&entry["timestamp"]);
+        out.copied = self.forked_at.zip(time(entry)).is_some_and(|(fork, at)| at < fork);
         self.follow_branch(entry, out);
         let name = id(&entry["id"]).unwrap_or_else(|| format!("m{}", out.record));
-        let is_copy = self.forked_at.zip(time(entry)).is_some_and(|(fork, at)| at < fork);
         match entry["type"].as_str().unwrap_or_default() {
-            "message" => self.message(&entry["message"], name, is_copy, out)?,
+            "message" => self.message(&entry["message"], name, out)?,
             "custom_message" => self.say(name, Kind::Message, &entry["content"], out),
             "branch_summary" => self.say(name, Kind::Summary, &entry["summary"], out),
             "compaction" => {
@@ -54,12 +54,7 @@ impl Format for Pi {
                     number(&entry["firstKeptEntryIndex"]).map(|at| self.header + at.max(0) as usize);
                 let by_id = id(&entry["firstKeptEntryId"]).and_then(|kept| self.records.get(&kept).copied());
                 let first_kept = by_id.or(by_place).unwrap_or(usize::MAX);
-                let stays = |record: &usize| *record >= first_kept;
-                if is_copy {
-                    self.held.remove(stays, out)
-                } else {
-                    self.held.compact(stays, None, out)
-                }
+                self.held.compact(|record| *record >= first_kept, None, out);
                 self.say(name, Kind::Summary, &entry["summary"], out);
             }
             _ if entry["message"].is_object() => {
@@ -99,13 +94,7 @@ impl Pi {
         self.latest = Some(own);
     }
 
-    fn message(
-        &mut self,
-        message: &Value,
-        name: String,
-        is_copy: bool,
-        out: &mut Transcript,
-    ) -> Result<(), BadRecord> {
+    fn message(&mut self, message: &Value, name: String, out: &mut Transcript) -> Result<(), BadRecord> {
         match message["role"].as_str().unwrap_or_default() {
             "user" => {
                 out.begin_turn();
@@ -117,7 +106,7 @@ impl Pi {
                 if !std::mem::take(&mut self.awaits_reply) {
                     out.begin_turn();
                 }
-                if !is_copy {
+                if !out.copied {
                     out.emit(Body::LlmCall(call(message, &name)?));
                 }
                 for part in parts(message).iter().filter(|part| part["type"] == "toolCall") {

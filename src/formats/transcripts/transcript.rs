@@ -68,6 +68,8 @@ pub struct Transcript {
     pub part: String,
     /// The name of the folder that the file is in, if that is known.
     pub folder: Option<String>,
+    /// Whether the record in hand was copied from another session.
+    pub copied: bool,
     /// For every event from here on.
     labels: Labels,
     /// By agent, in formats that can go back to an earlier turn.
@@ -90,6 +92,7 @@ impl Transcript {
             begins_list: false,
             part: String::new(),
             folder: None,
+            copied: false,
             labels: Labels::from_iter([FROM_TRANSCRIPT]),
             turns: HashMap::new(),
             line: 0,
@@ -209,6 +212,7 @@ impl Transcript {
             event_id: Some(format!("{}.{}{}", at.0, self.part, self.emitted)),
             parent_agent_id: self.agent.parent.clone(),
             agent_name: self.agent.name.clone(),
+            copied: self.copied,
             ..Event::new(&self.agent.id, body)
         };
         self.items.push_back(Item::Event { line: self.line, event: event.into() });

@@ -20,7 +20,7 @@ use anyhow::Result;
 
 pub use legacy::LegacyFile;
 
-use super::sent_log::{self, BATCH_EVENTS, Position, SentLog};
+use super::sent_log::{BATCH_EVENTS, Position, SentLog, Unconfirmed};
 use crate::domain::event::Event;
 use crate::domain::units::hash;
 use crate::formats::files;
@@ -54,7 +54,7 @@ pub struct Batch {
     pub places: Vec<(PathBuf, usize)>,
     pub problems: Vec<String>,
     /// The keys of the events, and the stamps of the files that have been read to their end.
-    keys: HashSet<u64>,
+    keys: Unconfirmed,
     positions: Vec<(PathBuf, Position)>,
 }
 
@@ -76,9 +76,9 @@ impl Follower {
     /// Says that the destination has the latest batch, but for the events at `refused`.
     pub fn confirm(&self, mut batch: Batch, refused: impl IntoIterator<Item = usize>) -> Result<()> {
         for event in refused.into_iter().filter_map(|position| batch.events.get(position)) {
-            batch.keys.remove(&sent_log::key(event));
+            batch.keys.leave_out(event);
         }
-        self.sent.record(batch.keys, &batch.positions)
+        self.sent.record(batch.keys.0, &batch.positions)
     }
 
     /// None if there is nothing to read for now. A batch may be empty, with more to come.
@@ -127,10 +127,9 @@ impl Follower {
         for _ in 0..BATCH_EVENTS {
             let Some((path, legacy_key, item)) = self.next_item()? else { break };
             match item {
-                Item::Event { line, event } => {
-                    let key = sent_log::key(&event);
+                Item::Event { line, mut event } => {
                     // One that is known only by its old key gets the new one, which a plain `send` looks for.
-                    if !self.sent.has(key)? && self.batch.keys.insert(key) && !self.sent.has(legacy_key)? {
+                    if self.batch.keys.take(&mut event, &self.sent)? && !self.sent.has(legacy_key)? {
                         self.batch.events.push(*event);
                         self.batch.places.push((path, line));
                     }
@@ -153,7 +152,9 @@ impl Follower {
             let tail = match self.tails.entry(path.clone()) {
                 Entry::Occupied(known) => Ok(known.into_mut()),
                 Entry::Vacant(new) => match Tail::new(&path, &agent_name(&self.root, &path)) {
-                    Ok(tail) if self.batch.keys.contains(&tail.stamp()) || self.sent.has(tail.stamp())? => {
+                    Ok(tail)
+                        if self.batch.keys.0.contains(&tail.stamp()) || self.sent.has(tail.stamp())? =>
+                    {
                         continue;
                     }
                     tail => tail.map(|tail| new.insert(tail)),
@@ -180,7 +181,7 @@ impl Follower {
                 Ok((false, tail)) => {
                     self.batch.positions.extend(tail.position().map(|position| (path.clone(), position)));
                     if tail.is_finished() {
-                        self.batch.keys.insert(tail.stamp());
+                        self.batch.keys.0.insert(tail.stamp());
                         self.tails.remove(&path);
                         // It may have changed, and lost its turn to this reading, since it was finished.
                         self.watch.forget(&path);

@@ -26,6 +26,9 @@ pub struct Ledger {
     /// Whether two tool calls have had one id.
     #[serde(default)]
     pub(super) reuses_tool_ids: bool,
+    /// Those of `tool_calls` that another session made. They keep their numbers, which name their results.
+    #[serde(default)]
+    pub copied_tool_calls: u32,
 }
 
 /// A call that had an id, and what it added to the totals.

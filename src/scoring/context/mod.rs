@@ -127,6 +127,8 @@ impl Generation {
 pub enum Effect {
     /// Another copy of a call that was already counted.
     Repeated,
+    /// Another session's history, which was counted and judged there.
+    Copied,
     Applied,
     Compacted(Shrinkage),
 }
@@ -158,8 +160,11 @@ impl Context {
     pub fn apply(&mut self, event: &Event, at: Timestamp, models: &Models, scoring: &Scoring) -> Effect {
         let late = self.advance(at, scoring);
         Identity::merge(&mut self.identity, event, late);
+        // Copied history comes first, so a later event only looks like another session's.
+        let copied = event.copied && self.activity.ledger.llm_calls == 0;
         let mut effect = Effect::Applied;
         match &event.body {
+            Body::LlmCall(_) if copied => {}
             Body::LlmCall(call) => {
                 effect = self.llm_call(call, at, event.trace_id.is_some(), models, scoring)
             }
@@ -169,8 +174,9 @@ impl Context {
             Body::Compacted(compacted) => {
                 let harness = self.identity.labels.get(harness::NAME_LABEL).and_then(Harness::find);
                 effect = self.compact(compacted, at, harness, scoring);
+                self.activity.generation.number -= u32::from(copied && effect != Effect::Applied);
             }
-            Body::ToolCall(call) => self.tool_call(call, at, scoring),
+            Body::ToolCall(call) => self.tool_call(call, at, copied, scoring),
             Body::Chunk(chunk) => self.chunk(chunk, at, scoring),
             Body::ChunksRemoved { chunk_ids, tokens_after } => {
                 self.remove(chunk_ids, at, scoring);
@@ -183,7 +189,7 @@ impl Context {
             Body::RecommendationResult { .. } | Body::SessionEnded { .. } => {}
         }
         self.settle(scoring);
-        effect
+        if copied { Effect::Copied } else { effect }
     }
 
     /// Brings the totals over chunks up to date. Call it after any change, before reading them.

@@ -10,7 +10,7 @@ use crate::domain::units::Timestamp;
 use crate::scoring::settings::Scoring;
 
 impl Context {
-    pub(super) fn tool_call(&mut self, call: &ToolCall, at: Timestamp, scoring: &Scoring) {
+    pub(super) fn tool_call(&mut self, call: &ToolCall, at: Timestamp, copied: bool, scoring: &Scoring) {
         let tool = Identity::tool_number(&mut self.identity, &call.tool);
         let mark = self.claim_id(call, tool, at);
         let Activity { size, ledger, generation, repeats, window, clock, turn, .. } = &mut self.activity;
@@ -18,6 +18,7 @@ impl Context {
         let counted = known.filter(|chunk| chunk.tool.is_some()).map(|chunk| chunk.tokens);
         if counted.is_none() {
             ledger.tool_calls += 1;
+            ledger.copied_tool_calls += u32::from(copied);
             if at >= size.as_of {
                 size.say(call.argument_tokens);
                 turn.mid_task = Some(true);
@@ -44,6 +45,8 @@ impl Context {
         }
         let chunk = Chunk::of_result(id, call, tool, at, &self.identity, scoring);
         self.add(Chunk { call: Some(mark), ..chunk }, scoring);
-        self.count_for_tool(tool, returned);
+        if !copied {
+            self.count_for_tool(tool, returned);
+        }
     }
 }

@@ -106,7 +106,7 @@ impl Session {
             started_at: self.context.identity.started_at,
             outcome: self.reporting.outcome,
             llm_calls: ledger.llm_calls,
-            tool_calls: ledger.tool_calls,
+            tool_calls: ledger.tool_calls - ledger.copied_tool_calls,
             input_tokens,
             cache_read_tokens,
             cache_write_tokens,

@@ -126,6 +126,7 @@ impl Session {
             // No later report would carry the correction.
             Effect::Repeated if self.reporting.ended && self.context.activity.bill.has_unreported() => None,
             Effect::Repeated => return Applied::Ignored,
+            Effect::Copied => return Applied::Quietly,
             Effect::Applied => None,
             Effect::Compacted(shrunk) => Some(shrunk),
         };

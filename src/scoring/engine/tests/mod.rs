@@ -3,6 +3,7 @@
 mod admission;
 mod bill;
 mod clocks;
+mod copies;
 pub mod cost_advice;
 mod headline;
 mod inference;
