@@ -1,9 +1,11 @@
 //! The `normalize` role on the real broker.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Duration;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
 use serde_json::Value;
 
 use super::{as_json, as_protobuf, call};
@@ -68,6 +70,37 @@ fn topics_are_taken_up_as_they_appear_and_bad_records_become_dead_letters() {
         (events, records.len())
     );
     daemon.stop();
+}
+
+#[test]
+#[ignore = "needs servers: run scripts/test"]
+fn spans_that_are_read_again_after_a_lost_offset_give_no_second_report() {
+    let deployment = Deployment::new();
+    deployment.create_topic("spans", 1, &[]);
+    let send = |numbers: Range<u64>| {
+        let records = Vec::from_iter(numbers.map(|n| as_protobuf(&[call("a", n, 100 * n as i64)])));
+        deployment.produce("spans", records.iter().map(|record| (None, record.as_slice())));
+    };
+    let daemon = instance(&deployment, "only", &[]);
+    send(1..50);
+    deployment.await_reports(49);
+    daemon.stop();
+    let group: BaseConsumer =
+        deployment.client().set("group.id", deployment.topic("normalize")).create().unwrap();
+    let mut earlier = TopicPartitionList::new();
+    earlier.add_partition_offset(&deployment.topic("spans"), 0, Offset::Offset(10)).unwrap();
+    eventually("the group to empty", || group.commit(&earlier, CommitMode::Sync).ok());
+
+    let _daemon = instance(&deployment, "only", &[]);
+    send(50..51);
+    let sizes = eventually("the last report", || {
+        let size = |report: &Value| report["context"]["tokens"].as_u64().unwrap() / 100;
+        Some(Vec::from_iter(deployment.await_reports(50).iter().map(size)))
+            .filter(|sizes| sizes.contains(&50))
+    });
+    assert_eq!(sizes, Vec::from_iter(1..51));
+    let spans = |record: &Record| record.json()["spans"].as_array().map_or(0, Vec::len);
+    assert_eq!(deployment.records("events").iter().map(spans).sum::<usize>(), 50 + 39);
 }
 
 /// The events topic is read directly, since the linker would hide a repeat.
