@@ -80,16 +80,19 @@ pub struct Unconfirmed(pub HashSet<u64>);
 
 impl Unconfirmed {
     /// Takes `event` into the batch, unless it has been sent. Another session's event is marked as a copy, since
-    /// it is in this context too. But a call is only a charge, so that is left out.
+    /// it is in this context too. A copied model call adds nothing, and is left out.
     pub fn take(&mut self, event: &mut Event, sent: &SentLog) -> Result<bool> {
         let mut is_new = |key| anyhow::Ok(!sent.has(key)? && self.0.insert(key));
         if !is_new(key(event))? {
             return Ok(false);
         }
-        if let Some(shared) = shared_key(event).filter(|_| !event.copied) {
-            event.copied = !is_new(shared)?;
+        if let Some(shared) = shared_key(event).filter(|_| !event.copied)
+            && !is_new(shared)?
+        {
+            event.copied = true;
+            return Ok(!matches!(event.body, Body::LlmCall(_)));
         }
-        Ok(!(event.copied && matches!(event.body, Body::LlmCall(_))))
+        Ok(true)
     }
 
     /// Has a refused event tried again.

@@ -174,7 +174,10 @@ impl Context {
             Body::Compacted(compacted) => {
                 let harness = self.identity.labels.get(harness::NAME_LABEL).and_then(Harness::find);
                 effect = self.compact(compacted, at, harness, scoring);
-                self.activity.generation.number -= u32::from(copied && effect != Effect::Applied);
+                // Generations count the session's own compactions.
+                if copied && matches!(effect, Effect::Compacted(_)) {
+                    self.activity.generation.number -= 1;
+                }
             }
             Body::ToolCall(call) => self.tool_call(call, at, copied, scoring),
             Body::Chunk(chunk) => self.chunk(chunk, at, scoring),
