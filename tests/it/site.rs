@@ -84,15 +84,9 @@ impl Site {
         let mut send = with_args(rotwatch(), &["send", "-", "--url", &self.writer().url]);
         run(send.env("ROTWATCH_HTTP__INGEST_TOKEN", INGEST_TOKEN), events).ok();
         eventually("the reports", || (stored() == before + reports.len()).then_some(()));
-        // ClickHouse fills a table's dependents a moment after the table.
-        eventually("their summaries", || {
-            let has = |report: &Value| {
-                let which =
-                    ["agent_id", "session_id"].map(|key| (key, report[key].as_str().unwrap_or_default()));
-                self.get("/v1/agents/-", &which).1["sequence"].as_u64() >= report["sequence"].as_u64()
-            };
-            reports.iter().all(has).then_some(())
-        });
+        if let Some(deployment) = &self.deployment {
+            deployment.await_history(before + reports.len());
+        }
         reports
     }
 
