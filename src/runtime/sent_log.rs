@@ -55,23 +55,21 @@ fn key(event: &Event) -> u64 {
 }
 
 /// What a transcript's event is known by in any session. One that is forked or resumed may copy another's history.
+/// None for an event that is already marked as a copy, since that key is the original's.
 fn shared_key(event: &Event) -> Option<u64> {
-    fn unique(id: Option<&String>) -> Option<&str> {
-        id.map(String::as_str).filter(|id| id.len() >= UNIQUE_ID_BYTES)
-    }
-    let is_from_a_transcript = event.labels.iter().any(|label| label == FROM_TRANSCRIPT);
-    let at = event.timestamp.filter(|at| is_from_a_transcript && *at != FIXED_TIME)?;
+    let has_one = !event.copied && event.labels.iter().any(|label| label == FROM_TRANSCRIPT);
+    let at = event.timestamp.filter(|at| has_one && *at != FIXED_TIME)?;
+    let key = |id: &str, size: u64, output: u64| hash(&format!("{id} {} {size} {output}", at.0));
     let (id, size, output) = match &event.body {
-        Body::LlmCall(call) => {
-            (unique(call.call_id.as_ref())?, call.usage.input_tokens.0, call.usage.output_tokens.0)
+        Body::Compacted(compacted) => {
+            return Some(key("compacted", compacted.tokens_after.unwrap_or_default().0, 0));
         }
-        Body::ToolCall(call) => (unique(call.call_id.as_ref())?, call.result_tokens.0, 0),
-        Body::Chunk(chunk) => (unique(Some(&chunk.chunk_id))?, chunk.tokens.0, 0),
-        Body::ChunksRemoved { chunk_ids, .. } => (unique(chunk_ids.first())?, 0, chunk_ids.len() as u64),
-        Body::Compacted(compacted) => ("compacted", compacted.tokens_after.unwrap_or_default().0, 0),
-        _ => return None,
+        Body::ChunksRemoved { chunk_ids, .. } => {
+            (chunk_ids.first().map(String::as_str), 0, chunk_ids.len() as u64)
+        }
+        other => Live::id_and_sizes(other),
     };
-    Some(hash(&format!("{id} {} {size} {output}", at.0)))
+    id.filter(|id| id.len() >= UNIQUE_ID_BYTES).map(|id| key(id, size, output))
 }
 
 /// The keys of a batch that its destination has yet to confirm.
@@ -86,7 +84,7 @@ impl Unconfirmed {
         if !is_new(key(event))? {
             return Ok(false);
         }
-        if let Some(shared) = shared_key(event).filter(|_| !event.copied)
+        if let Some(shared) = shared_key(event)
             && !is_new(shared)?
         {
             event.copied = true;
@@ -97,7 +95,7 @@ impl Unconfirmed {
 
     /// Has a refused event tried again.
     pub fn leave_out(&mut self, event: &Event) {
-        for key in shared_key(event).filter(|_| !event.copied).into_iter().chain([key(event)]) {
+        for key in shared_key(event).into_iter().chain([key(event)]) {
             self.0.remove(&key);
         }
     }

@@ -47,6 +47,18 @@ impl Live {
         likeness(event, "")
     }
 
+    /// What tells a call or a chunk from others. Stored keys are made of it.
+    pub fn id_and_sizes(body: &Body) -> (Option<&str>, u64, u64) {
+        match body {
+            Body::LlmCall(call) => {
+                (call.call_id.as_deref(), call.usage.input_tokens.0, call.usage.output_tokens.0)
+            }
+            Body::ToolCall(call) => (call.call_id.as_deref(), call.result_tokens.0, 0),
+            Body::Chunk(chunk) => (Some(chunk.chunk_id.as_str()), chunk.tokens.0, 0),
+            _ => (None, 0, 0),
+        }
+    }
+
     pub fn is_transcript(&self) -> bool {
         matches!(self.reader.kind, Kind::Transcript(_))
     }
@@ -135,14 +147,9 @@ impl<R: BufRead> Iterator for WithIds<R> {
 /// Leaves out sketches and places in the file, which an upgrade or a rewrite may change.
 fn likeness(event: &Event, part: &str) -> u64 {
     let (id, size, output) = match &event.body {
-        Body::LlmCall(call) => {
-            (call.call_id.as_deref(), call.usage.input_tokens.0, call.usage.output_tokens.0)
-        }
-        Body::ToolCall(call) => (call.call_id.as_deref(), call.result_tokens.0, 0),
-        Body::Chunk(chunk) => (Some(chunk.chunk_id.as_str()), chunk.tokens.0, 0),
         // In a run with no times, nothing else tells it from the one in the file before.
         Body::Compacted(_) => (Some(part), 0, 0),
-        _ => (None, 0, 0),
+        other => Live::id_and_sizes(other),
     };
     let (agent, session) = (&event.agent_id, event.session_id.as_deref().unwrap_or_default());
     let (at, cause, id) = (event.timestamp.unwrap_or_default().0, event.body.cause(), id.unwrap_or_default());
