@@ -139,10 +139,7 @@ fn pages_join_up_to_the_whole(site: &Site) {
 fn counts_agree_with_the_reports(site: &Site, reports: &[Value]) {
     let advice = reports.iter().flat_map(|report| report["recommendations"].as_array().unwrap());
     let raised = Value::from_iter(advice.filter(|advice| advice["trigger"] == true).cloned());
-    let triggers = eventually("every trigger", || {
-        let listed = site.ask("/v1/triggers", &[])["triggers"].take();
-        (listed.as_array().unwrap().len() >= raised.as_array().unwrap().len()).then_some(listed)
-    });
+    let triggers = site.ask("/v1/triggers", &[])["triggers"].take();
     let [mut listed, mut raised] = [column(&triggers, "recommendation_id"), column(&raised, "id")];
     listed.sort();
     raised.sort();
